@@ -1,0 +1,54 @@
+"""Compiled kernels, and running them on all cores."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+import numba
+import numpy as np
+
+T = TypeVar("T")
+Vector = tuple[float, float, float]
+
+compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
+_inlined = numba.njit(fastmath=True, error_model="numpy", forceinline=True)
+
+
+@_inlined
+def between(points: np.ndarray, i: int, j: int) -> Vector:
+    """The vector from row i to row j."""
+    return points[j, 0] - points[i, 0], points[j, 1] - points[i, 1], points[j, 2] - points[i, 2]
+
+
+@_inlined
+def dot(a: Vector, b: Vector) -> float:
+    """a · b."""
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+
+
+@_inlined
+def cross(a: Vector, b: Vector) -> Vector:
+    """a × b."""
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
+
+
+@_inlined
+def add(rows: np.ndarray, i: int, scale: float, vector: Vector) -> None:
+    """rows[i] += scale * vector."""
+    rows[i, 0] += scale * vector[0]
+    rows[i, 1] += scale * vector[1]
+    rows[i, 2] += scale * vector[2]
+
+
+def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """Yield the jobs' results in order. Only a few jobs are drawn ahead, to keep memory flat."""
+    n_threads: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    with ThreadPoolExecutor(n_threads) as pool:
+        running: deque[Future[T]] = deque()
+        for job in jobs:
+            running.append(pool.submit(job))
+            if len(running) > 2 * n_threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
