@@ -1,0 +1,1 @@
+"""Residue chemistry, the typed input, geometry and the all-atom builder."""

@@ -1,0 +1,115 @@
+"""The all-atom builder: whole, sound frames from partial structures and from moved traces."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from eigenfold_plugin.molecule import backbone, geometry, packing, residues
+from eigenfold_plugin.molecule.minimiser import Terms, minimise
+from eigenfold_plugin.molecule.residues import CA, CB, OXT, C, N
+from eigenfold_plugin.molecule.stereochemistry import Stereochemistry
+from eigenfold_plugin.molecule.topology import Topology
+
+_N_STEPS, _N_RETRIES = 50, 8
+_TRACE_ANCHOR = 2.0
+# The energy of a bond that is 0.16 Å off, a peptide twisted by 26°, or an overlap of 0.7 Å.
+_STRAINED = 3.0
+_CARRY_WEIGHTS = np.array([0.15, 1, 1, 1, 0.15])
+
+
+class Guess(NamedTuple):
+    """What is likely around a CA trace of n residues.
+
+    `turns` (n,) are as in `backbone.peptide_turns`; `shapes` and `costs` as `packing.pack` takes.
+    """
+
+    turns: np.ndarray
+    shapes: np.ndarray
+    costs: np.ndarray
+
+
+Guide = Callable[[Topology, np.ndarray], Guess]
+
+
+class Builder:
+    """Builds frames of one topology. Positions are (atoms, 3) and traces (tokens, 3), in Å.
+
+    `guide` is called only when N, C or side-chain atoms are missing.
+    """
+
+    def __init__(self, topology: Topology, guide: Guide) -> None:
+        self.topology, self._guide = topology, guide
+        self.stereochemistry = Stereochemistry(topology)
+        self._window = topology.window(range(-2, 3))
+
+    def fill(self, positions: np.ndarray) -> np.ndarray:
+        """A rough place for every atom that is NaN. A partial side chain is replaced whole."""
+        topology = self.topology
+        slots = topology.to_slots(positions)
+        missing = np.isnan(slots[..., 0]) & (topology.atom_index >= 0)
+        to_pack = np.flatnonzero(missing[:, CB:OXT].any(1))
+        if len(to_pack) or missing[:, [N, C]].any():
+            guess = self._guide(topology, slots[:, CA])
+            backbone.place_peptides(topology, slots, guess.turns)
+        backbone.place_oxygens(topology, slots)
+        if len(to_pack):
+            packing.pack(topology, slots, to_pack, guess.shapes, guess.costs)
+        return topology.from_slots(slots)
+
+    def carry(self, reference: np.ndarray, trace: np.ndarray) -> np.ndarray:
+        """`reference` with each residue moved rigidly onto `trace`, turning with its neighbours."""
+        centre, token = reference[self.topology.tokens.centre], self.topology.atoms.token
+        before, after = (each[self._window] - each[:, None] for each in (centre, trace))
+        # The small identity settles the turn of a two-residue piece about its own axis.
+        covariance = (before.swapaxes(1, 2) * _CARRY_WEIGHTS) @ after + 0.01 * np.eye(3)
+        rotation = geometry.nearest_rotation(covariance)[token]
+        return trace[token] + np.einsum("ai,aij->aj", reference - centre[token], rotation)
+
+    def relax(
+        self,
+        start: np.ndarray,
+        anchored: np.ndarray,
+        rng: np.random.Generator,
+        dihedrals: Terms | None = None,
+    ) -> np.ndarray:
+        """Bring `start` to sound geometry, while atoms stay near `anchored` where it is not NaN.
+
+        `dihedrals` default to those of `start`. Residues that stay strained are loosened and their
+        side chains grown again, a few times; the least strained attempt is returned.
+        """
+        dihedrals = dihedrals or self.stereochemistry.dihedrals(start)
+        weights = _TRACE_ANCHOR * np.isfinite(anchored[:, 0])
+        anchors = np.where(np.isnan(anchored), start, anchored)
+        token = self.topology.atoms.token
+        best, least = start, np.inf
+        for attempt in range(1 + _N_RETRIES):
+            positions, strain = minimise(
+                start,
+                distances=self.stereochemistry.distances,
+                dihedrals=dihedrals,
+                repulsion=self.stereochemistry.repulsion,
+                anchors=anchors,
+                anchor_weights=weights,
+                n_steps=_N_STEPS,
+            )
+            if (excess := np.maximum(strain - _STRAINED, 0).sum()) < least:
+                best, least = positions, excess
+            if excess == 0:
+                break
+            strained = np.unique(token[strain > _STRAINED])
+            weights = np.where(np.isin(token, self._window[strained]), weights / 2, weights)
+            # Most strain only needs more steps, so the side chains wait for every other attempt.
+            start = self._regrow(positions, strained, rng) if attempt % 2 else positions
+        return best
+
+    def _regrow(
+        self, positions: np.ndarray, rows: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Side chains shrunk towards CB, to come free of rings and swell where there is room."""
+        slots = self.topology.to_slots(positions)
+        chi = rng.choice(np.radians([-60, 60, 180]), (len(rows), residues.N_CHI))
+        grown = residues.build_side_chains(self.topology.types[rows], slots[rows], chi)
+        beta = grown[:, CB, None]
+        slots[rows, CB:OXT] = beta + 0.4 * (grown[:, CB:OXT] - beta)
+        return self.topology.from_slots(slots)

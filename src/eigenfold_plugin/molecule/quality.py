@@ -1,0 +1,65 @@
+"""Counting the faults in all-atom frames, by measures that owe nothing to the builder."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from eigenfold_plugin.molecule import geometry, residues
+from eigenfold_plugin.molecule.residues import CA, CB, C, N
+from eigenfold_plugin.molecule.topology import Topology
+
+_PEPTIDE_TOLERANCE, _OVERLAP = 0.15, 2.2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Quality:
+    """Faults over a set of frames.
+
+    Broken peptides have C-N over 0.15 Å from 1.33 Å. Overlaps are unbonded heavy atoms of
+    residues that are not neighbours, closer than 2.2 Å.
+    """
+
+    d_residues: int
+    cis_nonproline_percent: float
+    broken_peptide_percent: float
+    overlaps_per_1000_atoms: float
+
+
+def inverted(topology: Topology, positions: np.ndarray) -> np.ndarray:
+    """Whether each residue's CA has the D hand, (tokens,). False where an atom is missing."""
+    return geometry.dihedral(topology.to_slots(positions)[:, [C, N, CA, CB]]) > 0
+
+
+def count_overlaps(topology: Topology, positions: np.ndarray) -> int:
+    """The number of overlaps in one frame."""
+    pairs = KDTree(positions).query_pairs(_OVERLAP, output_type="ndarray")
+    first, second = topology.atoms.token[pairs].T
+    piece = topology.tokens.piece
+    apart = pairs[(np.abs(first - second) > 1) | (piece[first] != piece[second])]
+    key = [len(positions), 1]
+    return int((~np.isin(apart @ key, topology.bonds @ key)).sum())
+
+
+def assess(topology: Topology, frames: np.ndarray) -> Quality:
+    """Count the faults in `frames`, (frames, atoms, 3)."""
+    this, following = topology.runs(2).T
+    index = topology.atom_index
+    peptides = np.stack([index[this, CA], index[this, C], *index[following][:, [N, CA]].T], 1)
+    nonproline = peptides[topology.types[following] != residues.PROLINE]
+    counts = np.zeros(4)
+    for frame in frames:
+        length = geometry.distance(frame[peptides[:, 1]], frame[peptides[:, 2]])
+        counts += (
+            inverted(topology, frame).sum(),
+            (np.abs(geometry.dihedral(frame[nonproline])) < np.pi / 2).sum(),
+            (np.abs(length - residues.C_N) > _PEPTIDE_TOLERANCE).sum(),
+            count_overlaps(topology, frame),
+        )
+    per_frame = (counts / len(frames)).tolist()
+    return Quality(
+        d_residues=int(counts[0]),
+        cis_nonproline_percent=100 * per_frame[1] / max(len(nonproline), 1),
+        broken_peptide_percent=100 * per_frame[2] / len(peptides),
+        overlaps_per_1000_atoms=1000 * per_frame[3] / len(topology.atoms),
+    )

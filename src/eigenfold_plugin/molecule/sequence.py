@@ -1,0 +1,66 @@
+"""From a typed or pasted sequence to a molecule."""
+
+import itertools
+import re
+import string
+from collections.abc import Iterator
+
+import numpy as np
+
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.molecule import residues
+from eigenfold_plugin.molecule.topology import Molecule, protein_topology
+
+SHORTEST_CHAIN, MAX_RESIDUES = 4, 1000
+_STAND_INS = {"B": "D", "Z": "E", "J": "L", "U": "C", "O": "K", "X": "A"}
+
+
+def chain_ids() -> Iterator[str]:
+    """A, B, ... z, ... 9, AA, AB and so on."""
+    symbols = string.ascii_uppercase + string.ascii_lowercase + string.digits
+    for width in itertools.count(1):
+        yield from map("".join, itertools.product(symbols, repeat=width))
+
+
+def _check_chain(chain: str, name: str) -> None:
+    if bad := re.search("[^A-Z]", chain):
+        raise InputError(f"{name}: {bad[0]!r} at position {bad.start() + 1} is no amino acid")
+    if len(chain) < SHORTEST_CHAIN:
+        raise InputError(
+            f"{name}: a chain needs at least {SHORTEST_CHAIN} residues, not {len(chain)}"
+        )
+    # Three distinct bases, so that poly-alanine and (GA)n stay proteins.
+    if len(chain) >= 10 and set(chain) <= set("ACGTUN") and len(set(chain) - {"N"}) >= 3:
+        raise InputError(f"{name}: this is a nucleotide sequence; give the protein's sequence")
+
+
+def from_sequence(text: str, name: str = "sequence") -> Molecule:
+    """Parse one-letter codes, with ":" between chains.
+
+    Case, white space, position numbers and a final "*" are ignored.
+    """
+    chains = [part.removesuffix("*") for part in re.sub(r"[\s\d]", "", text).upper().split(":")]
+    letters = "".join(chains)
+    if len(letters) > MAX_RESIDUES:
+        raise InputError(
+            f"{name}: {len(letters):,} residues, and the limit from sequence is {MAX_RESIDUES:,}; "
+            "give a structure, or fold the domains one by one"
+        )
+    for chain in chains:
+        _check_chain(chain, name)
+    notices = [
+        f"Modelled {code} as {stand_in} at {letters.count(code)} position(s), "
+        f"first at {letters.index(code) + 1}."
+        for code, stand_in in _STAND_INS.items()
+        if code in letters
+    ]
+    piece = np.repeat(np.arange(len(chains)), [len(chain) for chain in chains])
+    topology = protein_topology(
+        np.array([residues.LETTERS.index(_STAND_INS.get(code, code)) for code in letters]),
+        number=np.concatenate([np.arange(len(chain)) + 1 for chain in chains]),
+        insertion=np.full(len(letters), ""),
+        chain=np.array(list(itertools.islice(chain_ids(), len(chains))))[piece],
+        piece=piece,
+        disulfides=np.zeros((0, 2), int),
+    )
+    return Molecule(name=name, topology=topology, notices=tuple(notices))

@@ -1,0 +1,193 @@
+"""The typed input: a table of atoms, a table of tokens, bonds, and maybe coordinates."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.molecule import residues
+from eigenfold_plugin.molecule.residues import CA, N_SLOTS, OXT, C, N
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _Table:
+    def __post_init__(self) -> None:
+        lengths = {field.name: len(getattr(self, field.name)) for field in fields(self)}
+        if len(set(lengths.values())) > 1:
+            raise ValueError(f"expected columns of one length, got {lengths}")
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Atoms(_Table):
+    """The heavy atoms: PDB `name`, `element` symbol, and the row of each one's `token`."""
+
+    name: np.ndarray
+    element: np.ndarray
+    token: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Tokens(_Table):
+    """The nodes of the network, each a group of atoms that one `centre` atom stands for.
+
+    As in AlphaFold 3, a residue may be one token or several: `residue` counts residues from 0, and
+    `name`, `number`, `insertion` and `chain` are that residue's labels in the input. `piece` counts
+    covalent runs from 0, so a chain with a missing loop is two pieces. `kind` is "protein".
+    """
+
+    kind: np.ndarray
+    centre: np.ndarray
+    residue: np.ndarray
+    name: np.ndarray
+    number: np.ndarray
+    insertion: np.ndarray
+    chain: np.ndarray
+    piece: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Topology:
+    """Every heavy atom that the molecule should have, and the `bonds` (m, 2) between them."""
+
+    atoms: Atoms
+    tokens: Tokens
+    bonds: np.ndarray
+
+    @cached_property
+    def types(self) -> np.ndarray:
+        """Each token's place in `residues.NAMES`."""
+        return np.array([residues.NAMES.index(name) for name in self.tokens.name])
+
+    @cached_property
+    def slot(self) -> np.ndarray:
+        """Each atom's slot in its residue."""
+        names = residues.ATOM_NAMES[self.types[self.atoms.token]]
+        return (names == self.atoms.name[:, None]).argmax(1)
+
+    @cached_property
+    def atom_index(self) -> np.ndarray:
+        """The atom in each slot of each token, (tokens, 15); -1 where there is none."""
+        index = np.full((len(self.tokens), N_SLOTS), -1)
+        index[self.atoms.token, self.slot] = np.arange(len(self.atoms))
+        return index
+
+    @cached_property
+    def token_bonds(self) -> np.ndarray:
+        """Pairs of tokens that a bond joins, (m, 2)."""
+        pairs = self.atoms.token[self.bonds]
+        return pairs[pairs[:, 0] != pairs[:, 1]]
+
+    @property
+    def disulfides(self) -> np.ndarray:
+        """Pairs of tokens that a sulfur-sulfur bond joins, (m, 2)."""
+        return self.atoms.token[self.bonds[(self.atoms.element[self.bonds] == "S").all(1)]]
+
+    @property
+    def sequences(self) -> list[str]:
+        """The one-letter sequence of each piece."""
+        letters = np.array(list(residues.LETTERS))[self.types]
+        starts = np.flatnonzero(np.diff(self.tokens.piece)) + 1
+        return ["".join(piece) for piece in np.split(letters, starts)]
+
+    def runs(self, length: int) -> np.ndarray:
+        """Every `length` consecutive tokens of one piece, (m, length)."""
+        runs = np.arange(len(self.tokens) - length + 1)[:, None] + np.arange(length)
+        return runs[self.tokens.piece[runs[:, 0]] == self.tokens.piece[runs[:, -1]]]
+
+    def window(self, offsets: ArrayLike) -> np.ndarray:
+        """The token at each offset from each token, stopping at its piece's ends. (tokens, k)."""
+        piece = self.tokens.piece
+        first, end = (np.searchsorted(piece, piece, side)[:, None] for side in ("left", "right"))
+        return np.clip(np.arange(len(piece))[:, None] + np.asarray(offsets), first, end - 1)
+
+    def to_slots(self, positions: np.ndarray) -> np.ndarray:
+        """(..., atoms, 3) to (..., tokens, 15, 3), with NaN in the empty slots."""
+        return np.where(self.atom_index[..., None] < 0, np.nan, positions[..., self.atom_index, :])
+
+    def from_slots(self, slots: np.ndarray) -> np.ndarray:
+        """(..., tokens, 15, 3) to (..., atoms, 3)."""
+        return slots[..., self.atoms.token, self.slot, :]
+
+    def label(self, token: int) -> str:
+        """A residue as a message names it, such as "A:GLY 52B"."""
+        t = self.tokens
+        return f"{t.chain[token]}:{t.name[token]} {t.number[token]}{t.insertion[token]}"
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Molecule:
+    """One input, parsed.
+
+    `positions` is (atoms, 3) in Å with NaN for missing atoms, never for a token's centre; it is
+    None for a sequence. `notices` say what was dropped or converted on the way in.
+    """
+
+    name: str
+    topology: Topology
+    positions: np.ndarray | None = None
+    notices: tuple[str, ...] = ()
+
+    def coordinates(self) -> np.ndarray:
+        """`positions`, for a job that cannot start from a sequence."""
+        if self.positions is None:
+            raise InputError(f"{self.name}: this needs a structure, and the input is a sequence")
+        return self.positions
+
+    @property
+    def trace(self) -> np.ndarray:
+        """The positions of the tokens' centres, (tokens, 3)."""
+        return self.coordinates()[self.topology.tokens.centre]
+
+    def with_trace(self, trace: np.ndarray) -> "Molecule":
+        """The same molecule with only its tokens' centres placed."""
+        positions = np.full((len(self.topology.atoms), 3), np.nan)
+        positions[self.topology.tokens.centre] = trace
+        return replace(self, positions=positions)
+
+
+def protein_topology(
+    types: np.ndarray,
+    *,
+    number: np.ndarray,
+    insertion: np.ndarray,
+    chain: np.ndarray,
+    piece: np.ndarray,
+    disulfides: np.ndarray,
+) -> Topology:
+    """A protein's topology. Each piece ends in OXT; `disulfides` are pairs of residues."""
+    continues = np.append(np.diff(piece) == 0, False)
+    present = residues.ATOM_NAMES[types] != ""
+    present[continues, OXT] = False
+    index = np.where(present, present.cumsum().reshape(present.shape) - 1, -1)
+
+    linked = np.flatnonzero(continues)
+    bonds = np.concatenate(
+        [
+            *(
+                index[types == kind][:, acid.bonds].reshape(-1, 2)
+                for kind, acid in enumerate(residues.AMINO_ACIDS)
+            ),
+            np.stack([index[linked, C], index[linked + 1, N]], 1),
+            index[disulfides, residues.SG].reshape(-1, 2),
+        ]
+    )
+    names = residues.ATOM_NAMES[types][present]
+    return Topology(
+        atoms=Atoms(name=names, element=names.astype("U1"), token=present.nonzero()[0]),
+        tokens=Tokens(
+            kind=np.full(len(types), "protein"),
+            centre=index[:, CA],
+            residue=np.arange(len(types)),
+            name=np.array(residues.NAMES)[types],
+            number=number,
+            insertion=insertion,
+            chain=chain,
+            piece=piece,
+        ),
+        bonds=np.unique(np.sort(bonds[bonds.min(1) >= 0], 1), axis=0),
+    )
