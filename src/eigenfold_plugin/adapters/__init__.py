@@ -1,0 +1,1 @@
+"""MDAnalysis and OpenMM, both ways. Units are converted here and nowhere else."""

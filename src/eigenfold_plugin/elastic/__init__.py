@@ -1,0 +1,1 @@
+"""Spring networks: their laws, matrices, modes and thermal motion."""

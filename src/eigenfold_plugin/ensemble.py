@@ -1,0 +1,130 @@
+"""The result of every generator."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from eigenfold_plugin.molecule.topology import Topology
+
+if TYPE_CHECKING:
+    import MDAnalysis
+    from openmm import app, unit
+
+Kind = Literal["thermal", "predicted"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Ensemble:
+    """Independent frames of one molecule's heavy atoms.
+
+    Attributes:
+        topology: The atom and token tables, and the bonds.
+        positions: (frames, atoms, 3), in Å.
+        kind: "thermal" frames show motion about a given structure. "predicted" ones also show the
+            model's doubt about the fold, and are no Boltzmann sample.
+        best: (atoms, 3), the best structure without thermal motion, if the generator has one.
+        ranker: Returns a score for each frame, higher for better. Called at most once, on demand.
+        notices: What was dropped, converted or rebuilt.
+        provenance: The input, settings, seed, versions and weights.
+    """
+
+    topology: Topology
+    positions: np.ndarray
+    kind: Kind = "thermal"
+    best: np.ndarray | None = None
+    ranker: Callable[[], np.ndarray] | None = None
+    notices: tuple[str, ...] = ()
+    provenance: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        frame = (len(self.topology.atoms), 3)
+        if self.positions.shape[1:] != frame or not len(self.positions):
+            raise ValueError(f"expected frames of shape {frame}, got {self.positions.shape}")
+        if self.best is not None and self.best.shape != frame:
+            raise ValueError(f"expected `best` of shape {frame}, got {self.best.shape}")
+        if not np.isfinite(self.positions.sum()):
+            raise ValueError("expected finite positions")
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __repr__(self) -> str:
+        sizes = f"{len(self.topology.tokens)} residues, {len(self.topology.atoms)} atoms"
+        return f"<Ensemble: {len(self)} {self.kind} frames, {sizes}>"
+
+    @property
+    def traces(self) -> np.ndarray:
+        """The CA positions, (frames, residues, 3)."""
+        return self.positions[:, self.topology.tokens.centre]
+
+    def _square_deviations(self) -> np.ndarray:
+        traces = self.traces
+        return ((traces - traces.mean(0, dtype=float)) ** 2).sum(-1)
+
+    @property
+    def rmsf(self) -> np.ndarray:
+        """Each CA's root mean square distance from its mean place, in Å."""
+        return np.sqrt(self._square_deviations().mean(0))
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """Higher for better frames: the ranker's, or else minus the CA RMSD to the mean."""
+        if self.ranker is None:
+            return -np.sqrt(self._square_deviations().mean(1))
+        return np.asarray(self.ranker(), float).reshape(len(self))
+
+    def ranked(self) -> Ensemble:
+        """The same frames, best first."""
+        order = np.argsort(-self.scores, kind="stable")
+        ranker = self.scores[order].copy if self.ranker else None
+        return dataclasses.replace(self, positions=self.positions[order], ranker=ranker)
+
+    def to_universe(self) -> MDAnalysis.Universe:
+        """An in-memory Universe with elements, bonds and the input's labels. It has its own copy."""
+        from eigenfold_plugin.adapters.mdanalysis import to_universe
+
+        return to_universe(self.topology, self.positions)
+
+    def to_openmm(self) -> tuple[app.Topology, list[unit.Quantity]]:
+        """An OpenMM topology, ready for `Modeller.addHydrogens`, and each frame's positions."""
+        from eigenfold_plugin.adapters.openmm import to_positions, to_topology
+
+        return to_topology(self.topology), [to_positions(frame) for frame in self.positions]
+
+    def write(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write topology.pdb, ensemble.xtc, best.pdb, tables.npz and run.json into `folder`."""
+        from eigenfold_plugin.io.run import StoredRun, write_run
+
+        run = StoredRun(
+            topology=self.topology,
+            positions=self.positions,
+            best=self.positions[self.scores.argmax()] if self.best is None else self.best,
+            scores=self.scores if self.ranker else None,
+            record={"kind": self.kind, **self.provenance, "notices": self.notices},
+        )
+        write_run(Path(folder), run, overwrite=overwrite)
+
+
+def load(folder: str | os.PathLike[str]) -> Ensemble:
+    """Read what `Ensemble.write` or `eigenfold sample` wrote."""
+    from eigenfold_plugin.io.run import read_run
+
+    run = read_run(Path(folder))
+    record = dict(run.record)
+    return Ensemble(
+        topology=run.topology,
+        positions=run.positions,
+        kind=record.pop("kind"),
+        best=run.best,
+        ranker=None if run.scores is None else run.scores.copy,
+        notices=tuple(record.pop("notices")),
+        provenance=record,
+    )

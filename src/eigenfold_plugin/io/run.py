@@ -1,0 +1,110 @@
+"""The run folder. docs/formats.md describes each file."""
+
+import dataclasses
+import json
+import os
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from MDAnalysis.lib.formats.libmdaxdr import XTCFile
+
+from eigenfold_plugin.atomic import staged
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.io.structures import fits_pdb, structure_text
+from eigenfold_plugin.molecule.topology import Atoms, Tokens, Topology
+
+FORMAT_VERSION = 1
+_RECORD, _TABLES, _FRAMES = "run.json", "tables.npz", "ensemble.xtc"
+_STRUCTURES = [f"{stem}.{suffix}" for stem in ("topology", "best") for suffix in ("pdb", "cif")]
+_STEPS_PER_NANOMETRE = 10_000
+
+
+class StoredRun(NamedTuple):
+    """What a run folder holds. Positions are in Å."""
+
+    topology: Topology
+    positions: np.ndarray
+    best: np.ndarray
+    scores: np.ndarray | None
+    record: Mapping[str, Any]
+
+
+def check_free(folder: Path, *, overwrite: bool) -> None:
+    """Refuse a folder that cannot take a run, or in which one would replace something unasked."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write to {folder}: {nearest} is not a writable folder")
+    for name in (_RECORD, _TABLES, _FRAMES, *_STRUCTURES):
+        if (folder / name).exists() and not overwrite:
+            raise InputError(
+                f"{folder / name} exists; choose another folder, or overwrite it "
+                "(--overwrite, or overwrite=True)"
+            )
+
+
+def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
+    """Write all of a run's files, or none."""
+    check_free(folder, overwrite=overwrite)
+    topology = run.topology
+    arrays = {"bonds": topology.bonds, "best": run.best}
+    for prefix, table in (("atom", topology.atoms), ("token", topology.tokens)):
+        arrays |= {f"{prefix}_{key}": column for key, column in vars(table).items()}
+    if run.scores is not None:
+        arrays["scores"] = run.scores
+    as_pdb = fits_pdb(topology, np.stack([run.positions[0], run.best]))
+    suffix = "pdb" if as_pdb else "cif"
+    record = {"format_version": FORMAT_VERSION, "n_frames": len(run.positions), **run.record}
+
+    with staged(folder, last=_RECORD) as stage:
+        for stem, frame in (("topology", run.positions[0]), ("best", run.best)):
+            text = structure_text(topology, frame, as_pdb=as_pdb)
+            (stage / f"{stem}.{suffix}").write_text(text, "utf-8")
+        with XTCFile(str(stage / _FRAMES), "w") as file:
+            for step, frame in enumerate(run.positions):
+                file.write(frame / 10, np.zeros((3, 3)), step, step, _STEPS_PER_NANOMETRE)
+        np.savez_compressed(stage / _TABLES, allow_pickle=False, **arrays)
+        (stage / _RECORD).write_text(json.dumps(record, indent=2) + "\n", "utf-8")
+    for name in _STRUCTURES:
+        if not name.endswith(suffix):
+            (folder / name).unlink(missing_ok=True)
+
+
+def _read_frames(path: Path, shape: tuple[int, ...]) -> np.ndarray:
+    positions = np.empty(shape, np.float32)
+    with XTCFile(str(path)) as file:
+        for index in range(len(positions)):
+            positions[index] = file.read().x * 10
+    return positions
+
+
+def read_run(folder: Path) -> StoredRun:
+    """Read a finished run. Nothing in the folder is changed."""
+    if not (folder / _RECORD).is_file():
+        raise InputError(f"{folder} has no {_RECORD}, so it is not a finished run")
+    try:
+        record = json.loads((folder / _RECORD).read_text("utf-8"))
+        if record.pop("format_version") > FORMAT_VERSION:
+            raise InputError(f"{folder} was written by a newer eigenfold-plugin; upgrade it")
+        with np.load(folder / _TABLES, allow_pickle=False) as archive:
+            arrays = dict(archive)
+
+        def columns(prefix: str, table: type) -> dict[str, np.ndarray]:
+            return {
+                each.name: arrays[f"{prefix}_{each.name}"] for each in dataclasses.fields(table)
+            }
+
+        topology = Topology(
+            atoms=Atoms(**columns("atom", Atoms)),
+            tokens=Tokens(**columns("token", Tokens)),
+            bonds=arrays["bonds"],
+        )
+        positions = _read_frames(folder / _FRAMES, (record.pop("n_frames"), *arrays["best"].shape))
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, StopIteration, zipfile.BadZipFile) as error:
+        cause = str(error) or "frames are missing"
+        raise InputError(f"{folder} holds a damaged run: {cause}") from error
+    return StoredRun(topology, positions, arrays["best"], arrays.get("scores"), record)

@@ -1,0 +1,87 @@
+"""Agreement between a model and a reference.
+
+Each function takes two (n, 3) arrays of matched CA positions in Å. Rows that are NaN in the
+reference are left out. Rows that are NaN in the model count as misses, except in `rmsd`.
+"""
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.spatial import KDTree
+
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.molecule import geometry
+
+_N_REFITS = 8
+_STARTS_PER_LENGTH = 24
+
+
+def _matched(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray, np.ndarray, int]:
+    """The rows that both have, and the reference's length."""
+    model, reference = np.asarray(model, float), np.asarray(reference, float)
+    if model.shape != reference.shape or model.shape[1:] != (3,):
+        raise InputError(f"expected two (n, 3) arrays, got {model.shape} and {reference.shape}")
+    resolved = np.isfinite(reference).all(1)
+    both = resolved & np.isfinite(model).all(1)
+    if both.sum() < 3:
+        raise InputError(f"expected at least 3 matched points, got {both.sum()}")
+    return model[both], reference[both], int(resolved.sum())
+
+
+def _fragments(n: int) -> np.ndarray:
+    """Masks of stretches of n, n/2, n/4 ... 4 points, from which the searches start."""
+    masks = []
+    for length in {max(n >> halvings, min(n, 4)) for halvings in (0, 1, 2, 3, 4, 30)}:
+        starts = np.unique(np.linspace(0, n - length, _STARTS_PER_LENGTH).astype(int))
+        offset = np.arange(n) - starts[:, None]
+        masks.append((offset >= 0) & (offset < length))
+    return np.concatenate(masks).astype(float)
+
+
+def _search(model: np.ndarray, reference: np.ndarray, scale: float) -> np.ndarray:
+    """Distances (fits, n) under fits that each climb towards a maximum of Σ 1 / (1 + (d/scale)²)."""
+    weights, tried = _fragments(len(model)), []
+    for _ in range(_N_REFITS):
+        distances = geometry.distance(geometry.superpose(model, reference, weights), reference)
+        weights = (1 + (distances / scale) ** 2) ** -2
+        tried.append(distances)
+    return np.concatenate(tried)
+
+
+def rmsd(model: ArrayLike, reference: ArrayLike) -> float:
+    """The root mean square distance after the best rigid fit, in Å."""
+    model, reference, _ = _matched(model, reference)
+    distances = geometry.distance(geometry.superpose(model, reference), reference)
+    return float(np.sqrt((distances**2).mean()))
+
+
+def tm_score(model: ArrayLike, reference: ArrayLike) -> float:
+    """The TM-score (Zhang and Skolnick, 2004), normalised by the reference's length."""
+    model, reference, length = _matched(model, reference)
+    scale = max(1.24 * np.cbrt(length - 15) - 1.8, 0.5)
+    return float((1 / (1 + (_search(model, reference, scale) / scale) ** 2)).sum(1).max() / length)
+
+
+def _gdt(model: ArrayLike, reference: ArrayLike, cutoffs: tuple[float, ...]) -> float:
+    model, reference, length = _matched(model, reference)
+    distances = np.concatenate([_search(model, reference, cutoff) for cutoff in cutoffs])
+    return float(np.mean([(distances <= cutoff).sum(1).max() for cutoff in cutoffs]) / length)
+
+
+def gdt_ts(model: ArrayLike, reference: ArrayLike) -> float:
+    """The mean share of points that some fit brings within 1, 2, 4 and 8 Å."""
+    return _gdt(model, reference, (1, 2, 4, 8))
+
+
+def gdt_ha(model: ArrayLike, reference: ArrayLike) -> float:
+    """The mean share of points that some fit brings within 0.5, 1, 2 and 4 Å."""
+    return _gdt(model, reference, (0.5, 1, 2, 4))
+
+
+def lddt(model: ArrayLike, reference: ArrayLike) -> float:
+    """The mean share of the reference's distances under 15 Å kept within 0.5, 1, 2 and 4 Å."""
+    _matched(model, reference)
+    model, reference = np.asarray(model, float), np.asarray(reference, float)
+    rows = np.flatnonzero(np.isfinite(reference).all(1))
+    pairs = rows[KDTree(reference[rows]).query_pairs(15.0, output_type="ndarray")].T
+    errors = np.abs(geometry.distance(*model[pairs]) - geometry.distance(*reference[pairs]))
+    return float((errors[:, None] < (0.5, 1, 2, 4)).mean())
