@@ -1,0 +1,85 @@
+"""The trained networks that one job draws on. Nothing is imported or read before it is needed."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar, cast
+
+import numpy as np
+
+from eigenfold_plugin.elastic.network import ElasticNetwork
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.molecule.builder import Guess
+from eigenfold_plugin.molecule.topology import Molecule, Topology
+
+if TYPE_CHECKING:
+    from eigenfold_plugin.model.checkpoint import Network
+    from eigenfold_plugin.model.embedder import Embedder
+    from eigenfold_plugin.model.trunk import Trunk
+
+T = TypeVar("T", bound="Network")
+EmbedderFactory = Callable[["Library"], "Embedder"]
+
+
+@functools.lru_cache(maxsize=8)
+def _load(network: type[Network], folder: Path | None, digest: str) -> Network:
+    """`digest` only keys the cache, so that a file which training rewrites is read again."""
+    return network.load(folder)
+
+
+class Library:
+    """The networks in `folder`, and the shipped ones for those that it lacks.
+
+    `versions` gathers the SHA-256 digest or revision of everything that has been used.
+    """
+
+    def __init__(
+        self, folder: Path | None, find_embedder: Callable[[str], EmbedderFactory]
+    ) -> None:
+        if folder is not None and not any(folder.glob("*.safetensors")):
+            raise InputError(f"{folder} is not a folder with .safetensors weights")
+        self._folder, self._find_embedder = folder, find_embedder
+        self.versions: dict[str, str] = {}
+
+    def network(self, kind: type[T]) -> T:
+        """One of the networks, shared between jobs."""
+        if kind.name not in self.versions:
+            content = kind.path(self._folder).read_bytes()
+            self.versions[kind.name] = hashlib.sha256(content).hexdigest()
+        return cast(T, _load(kind, self._folder, self.versions[kind.name]))
+
+    def springs(self, molecule: Molecule) -> ElasticNetwork:
+        """The learned spring law."""
+        from eigenfold_plugin.model.springs import SpringModel
+
+        return self.network(SpringModel).network(molecule)
+
+    def guide(self, topology: Topology, trace: np.ndarray) -> Guess:
+        """The all-atom builder's guide."""
+        from eigenfold_plugin.model.atoms import AtomModel
+
+        return self.network(AtomModel).guess(topology, trace)
+
+    def trunk(self) -> Trunk:
+        """The trunk. Its settings name the embedder that it was trained on."""
+        from eigenfold_plugin.model.trunk import Trunk
+
+        return self.network(Trunk)
+
+    def embedder(self, name: str) -> tuple[Embedder, str]:
+        """A registered embedder, and a key that changes whenever its weights do."""
+        own = Library(self._folder, self._find_embedder)
+        embedder = self._find_embedder(name)(own)
+        self.versions |= own.versions
+        return embedder, hashlib.sha256(json.dumps([name, own.versions]).encode()).hexdigest()[:16]
+
+    def esm2(self) -> Embedder:
+        """ESM-2 650M, with its attention maps in 64 learned channels."""
+        from eigenfold_plugin.model import embedder, esm
+
+        self.versions[esm.REPOSITORY] = esm.REVISION
+        return embedder.EsmEmbedder(self.network(embedder.Projection))

@@ -1,0 +1,159 @@
+"""How well a CA trace fits the trunk's prediction, and moving it to fit better."""
+
+import functools
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eigenfold_plugin.compiling import add, between, compiled, dot, in_threads
+from eigenfold_plugin.diffusion.springs import kirchhoff
+from eigenfold_plugin.model import trace as geometry
+from eigenfold_plugin.model.trace import LOG_STEP, N_DISTANCE_BINS, SHORTEST
+from eigenfold_plugin.model.trunk import Prediction
+from eigenfold_plugin.molecule.residues import CA_CA
+from eigenfold_plugin.molecule.topology import Topology
+
+_f = np.float32
+S = dict(
+    direction=1.0,
+    dihedral=3.0,
+    bond=100.0,
+    overlap=10.0,
+    closest=4.6,
+    tilt=0.0,
+    floor=1e-4,
+    far=0.0,
+    steps=60,
+    rate=0.3,
+    mom=0.85,
+    scale=3.0,
+    power=0.5,
+    ridge=3.0,
+)
+
+
+@compiled
+def _pair_energy(
+    x: np.ndarray,
+    axes: np.ndarray,
+    table: np.ndarray,
+    oriented: np.ndarray,
+    direction: np.ndarray,
+    on_x: np.ndarray,
+    on_axes: np.ndarray,
+) -> float:
+    """The energy of one trace's distances and directions. Adds its gradients to the last two."""
+    total, row = 0.0, 0
+    for i in range(len(x)):
+        for j in range(i + 1, len(x)):
+            bond = between(x, i, j)
+            square = dot(bond, bond) + _f(1e-6)
+            place = np.log(square * _f(SHORTEST**-2)) * _f(0.5 / LOG_STEP)
+            # A quadratic spline through the three nearest bins, straight on below the first.
+            held = min(max(place, _f(0.5)), _f(N_DISTANCE_BINS - 1.501))
+            k = int(held + _f(0.5))
+            t = held - _f(k - 0.5)
+            before, after = table[row, k] - table[row, k - 1], table[row, k + 1] - table[row, k]
+            slope = before + t * (after - before)
+            total += table[row, k] - _f(0.5) * before + _f(0.5) * t * (before + slope)
+            total += slope * min(place - held, _f(0))
+            pull = slope / (square * _f(LOG_STEP))
+            add(on_x, j, pull, bond)
+            add(on_x, i, -pull, bond)
+            row += 1
+
+    for k in range(len(oriented)):
+        i, j = oriented[k, 0], oriented[k, 1]
+        bond, v = between(x, i, j), direction[k]
+        scale = _f(1) / np.sqrt(dot(bond, bond) + _f(1e-6))
+        wanted = (
+            v[0] * axes[i, 0, 0] + v[1] * axes[i, 1, 0] + v[2] * axes[i, 2, 0],
+            v[0] * axes[i, 0, 1] + v[1] * axes[i, 1, 1] + v[2] * axes[i, 2, 1],
+            v[0] * axes[i, 0, 2] + v[1] * axes[i, 1, 2] + v[2] * axes[i, 2, 2],
+        )
+        agreement = dot(wanted, bond) * scale
+        total -= agreement
+        for node, sign in ((j, _f(1)), (i, _f(-1))):
+            add(on_x, node, -sign * scale, wanted)
+            add(on_x, node, sign * agreement * scale * scale, bond)
+        for axis in range(3):
+            add(on_axes[i], axis, -v[axis] * scale, bond)
+    return total
+
+
+class TraceLikelihood:
+    """Minus the log-likelihood of traces under one prediction, with bonds and overlap added."""
+
+    def __init__(self, topology: Topology, prediction: Prediction) -> None:
+        n, grid = len(topology.tokens), geometry.bin_distances()
+        odds = prediction.distance.softmax(-1)
+        self.lengths = odds @ grid
+        variance = (odds @ grid**2 - self.lengths**2).clamp_min(0) + 0.1
+        self._bonds = torch.from_numpy(topology.runs(2)).T
+        for ends in (self._bonds, self._bonds.flip(0)):
+            self.lengths[tuple(ends)], variance[tuple(ends)] = CA_CA, 0.01
+        self.stiffness = S["scale"] / variance ** S["power"]
+        self._variance = variance
+
+        first, second = torch.triu_indices(n, n, 1)
+        table = -(odds[first, second] + S["floor"]).log() + S["tilt"] * grid.log()
+        # The last bin gathers all longer distances, which would make it a trap.
+        table[:, -1] = table[:, -2]
+        if S["far"]:
+            table *= (1 / (1 + (self.lengths[first, second] / S["far"]) ** 2))[:, None] * 2
+        table += S["overlap"] * (S["closest"] - grid).clamp_min(0) ** 2
+        table[variance[first, second] < 0.1] = 0
+        self._table = table.numpy()
+
+        nearness = (odds @ geometry.nearness(grid)).fill_diagonal_(0)
+        inner = torch.zeros(n, dtype=torch.bool)
+        inner[topology.runs(3)[:, 1]] = True
+        oriented = (nearness > 0.15) & inner[:, None]
+        self._oriented = oriented.nonzero().contiguous().numpy()
+        self._direction = (S["direction"] * nearness[..., None] * prediction.direction)[
+            oriented
+        ].numpy()
+        self._quadruples = torch.from_numpy(topology.runs(4)[:, 0])
+        self._dihedral = prediction.dihedral[self._quadruples].log_softmax(-1)
+
+    def __call__(self, traces: Tensor) -> tuple[Tensor, Tensor]:
+        """Energies (samples,) and gradients (samples, n, 3)."""
+        with torch.enable_grad():
+            x = traces.detach().contiguous().requires_grad_()
+            axes = torch.nn.functional.pad(geometry.frames(x), (0, 0, 0, 0, 1, 1))
+            place = geometry.dihedral_to_bin(geometry.dihedrals(x)[:, self._quadruples])
+            log_p = geometry.interpolate(self._dihedral.expand(len(x), -1, -1), place)
+            stretch = (x[:, self._bonds[0]] - x[:, self._bonds[1]]).norm(dim=-1) - CA_CA
+            local = S["bond"] * stretch.square().sum(1) - S["dihedral"] * log_p.sum(1)
+
+        on_x, on_axes = torch.zeros_like(x), torch.zeros_like(axes)
+        arrays = (each.detach().numpy() for each in (x, axes, on_x, on_axes))
+        shared = self._table, self._oriented, self._direction
+        pair = in_threads(
+            functools.partial(_pair_energy, points, frames, *shared, *gradients)
+            for points, frames, *gradients in zip(*arrays, strict=True)
+        )
+        energy = local.detach() + torch.tensor(list(pair))
+        (through,) = torch.autograd.grad([local, axes], x, [torch.ones_like(local), on_axes])
+        return energy, on_x + through
+
+    def right_handed(self, traces: Tensor) -> Tensor:
+        """Each trace or its mirror image, whichever fits better. Distances cannot tell."""
+        return torch.where((self(traces)[0] <= self(-traces)[0])[:, None, None], traces, -traces)
+
+    def refine(self, traces: Tensor) -> tuple[Tensor, Tensor]:
+        """Traces after gradient descent, and their energies.
+
+        Gradients pass through the inverse of the springs' matrix, so domains move as wholes.
+        """
+        matrix = kirchhoff(1 / self._variance) + S["ridge"] * torch.eye(len(self._variance))
+        compliance = torch.linalg.inv(matrix)
+        velocity = torch.zeros_like(traces)
+        N = int(S["steps"])
+        for step in range(N):
+            move = (self(traces)[1].mT @ compliance).mT
+            move /= move.norm(dim=-1, keepdim=True).clamp_min(1)
+            velocity = S["mom"] * velocity - S["rate"] * (1 - step / N) * move
+            traces = traces + velocity
+        return traces, self(traces)[0]

@@ -1,0 +1,1 @@
+"""Data sets, losses and one loop for all networks."""

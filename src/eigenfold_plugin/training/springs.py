@@ -1,0 +1,53 @@
+"""The spring model's training task: match MD's RMSF through the network's pseudo-inverse."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eigenfold_plugin.elastic.network import BOLTZMANN
+from eigenfold_plugin.model.springs import Graph, SpringModel, graph, network_of
+from eigenfold_plugin.training.chains import Chain
+
+_MD_TEMPERATURE = 300.0
+_CA_ONLY_SHARE = 0.15
+_TYPICAL_LENGTH = 180
+
+
+def predicted_rmsf(inputs: Graph, stiffness: Tensor) -> Tensor:
+    """Each node's RMSF in Å, with its gradient.
+
+    With S = (H⁺Jᵀ)², the variances are kT S k and their derivative by k is -kT S. The form
+    kT S (2k - k), with S and the first k held fixed, has both that value and that derivative.
+    """
+    network = network_of(inputs, stiffness)
+    matrix = torch.from_numpy(network.lifted_matrix.toarray())
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(matrix)).numpy()
+    response = (network.jacobian @ inverse.T).astype(np.float32)
+    weights = (2 * stiffness.detach() - stiffness) * BOLTZMANN * _MD_TEMPERATURE
+    return (weights @ torch.from_numpy(response).square_()).view(-1, 3).sum(1).sqrt()
+
+
+class SpringTask:
+    """One chain a step, sometimes as a bare trace. Long chains cost more, and are drawn less."""
+
+    def __init__(self, model: SpringModel, chains: Sequence[Chain]) -> None:
+        self.model = model
+        self.examples = []
+        for chain in chains:
+            molecule = chain.molecule()
+            rmsf = torch.from_numpy(chain.rmsf_of(molecule))
+            self.examples.append(
+                (graph(molecule), graph(molecule.with_trace(molecule.trace)), rmsf)
+            )
+        odds = np.array([min(1, _TYPICAL_LENGTH / len(each[2])) ** 2 for each in self.examples])
+        self.odds = odds / odds.sum()
+
+    def loss(self, rng: np.random.Generator) -> Tensor:
+        """The error in log RMSF, plus one minus the correlation."""
+        whole, bare, rmsf = self.examples[rng.choice(len(self.odds), p=self.odds)]
+        inputs = bare if rng.random() < _CA_ONLY_SHARE else whole
+        predicted = predicted_rmsf(inputs, self.model(inputs))
+        correlation = torch.corrcoef(torch.stack([predicted, rmsf]))[0, 1]
+        return (predicted / rmsf).log().abs().mean() + (1 - correlation)

@@ -1,0 +1,51 @@
+"""The trunk's training task."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eigenfold_plugin.model import trace as geometry
+from eigenfold_plugin.model.trunk import Trunk
+from eigenfold_plugin.training.chains import Chain
+from eigenfold_plugin.training.feature_cache import FeatureCache
+from eigenfold_plugin.training.pair_loss import bonded, pair_losses, pair_targets
+
+_CROPS = (112, 400)
+_STEPS_BETWEEN_SCANS = 50
+_WEIGHTS = torch.tensor([1.0, 0.6, 0.15])
+
+
+def losses(trunk: Trunk, cache: FeatureCache, chain: Chain, rows: slice, shift: int = 0) -> Tensor:
+    """The distance, direction and dihedral losses on a stretch of a chain."""
+    prediction = trunk(cache.read(chain.sequence, rows), shift)
+    trace = torch.from_numpy(chain.trace[rows])
+    known = bonded(trace).unfold(0, 3, 1).all(1)
+    place = geometry.dihedral_to_bin(geometry.dihedrals(trace)[known])
+    log_p = geometry.interpolate(prediction.dihedral[known].log_softmax(-1), place)
+    pair = pair_losses(prediction.distance, prediction.direction, pair_targets(trace))
+    return torch.stack([*pair, -log_p.sum() / max(len(log_p), 1)])
+
+
+class TrunkTask:
+    """Random crops of the cached chains. Chains that reach the cache meanwhile join in."""
+
+    def __init__(self, trunk: Trunk, cache: FeatureCache, chains: Sequence[Chain]) -> None:
+        self.trunk, self.cache, self.chains = trunk, cache, chains
+        self.visits = np.zeros(len(chains))
+        self.queue: list[int] = []
+
+    def loss(self, rng: np.random.Generator) -> Tensor:
+        """The loss on one crop, of one of the least visited chains."""
+        if not self.queue:
+            cached = np.flatnonzero([chain.sequence in self.cache for chain in self.chains])
+            order = np.argsort(self.visits[cached] + 2 * rng.random(len(cached)))
+            self.queue = list(cached[order[:_STEPS_BETWEEN_SCANS]])
+        index = self.queue.pop()
+        self.visits[index] += 1
+        chain = self.chains[index]
+        size = int(np.exp(rng.uniform(*np.log(_CROPS))))
+        start = rng.integers(max(len(chain.sequence) - size, 0) + 1)
+        rows, shift = slice(start, start + size), int(rng.integers(self.trunk.tile))
+        return losses(self.trunk, self.cache, chain, rows, shift) @ _WEIGHTS
