@@ -1,0 +1,132 @@
+"""Time and memory, as ratios to peers in the same run. Peers that are not installed are skipped."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import TypeVar
+
+import numpy as np
+import openmm
+import torch
+from openmm import app
+
+from eigenfold_plugin import sources
+from eigenfold_plugin.benchmark.setting import Figures, Setting
+from eigenfold_plugin.ensemble import Ensemble
+from eigenfold_plugin.model import esm
+from eigenfold_plugin.molecule import quality, sequence
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+_FROM_STRUCTURE, _FROM_SEQUENCE = 250, 100
+# The EigenFold authors' sampler, for one CA-only sample of 214 residues.
+_AUTHORS_PASSES = 71
+
+
+def _timed(job: Callable[[], T]) -> tuple[float, T]:
+    start = time.perf_counter()
+    result = job()
+    return time.perf_counter() - start, result
+
+
+def _peak_memory() -> Figures:
+    if sys.platform == "win32":
+        return {}
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "Peak memory before any peer (GB)": peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+    }
+
+
+def _prody_frames(ensemble: Ensemble) -> np.ndarray:
+    """ProDy's all-atom sampling: 20 ANM modes, with each residue following its CA."""
+    import prody
+
+    topology, atoms = ensemble.topology, prody.AtomGroup()
+    atoms.setCoords(ensemble.positions[0].astype(float))
+    atoms.setNames(topology.atoms.name)
+    atoms.setResnames(topology.tokens.name[topology.atoms.token])
+    atoms.setResnums(topology.atoms.token + 1)
+    anm = prody.ANM()
+    anm.buildHessian(atoms.ca)
+    anm.calcModes(20)
+    modes, moved = prody.extendModel(anm, atoms.ca, atoms, norm=True)
+    rmsd = np.sqrt((ensemble.rmsf**2).mean())
+    return prody.sampleModes(modes, moved, len(ensemble), rmsd).getCoordsets()
+
+
+def _seconds_to_minimise(ensemble: Ensemble, frame: np.ndarray) -> float:
+    """100 steps of OpenMM's minimiser in vacuum. Setting up, and the hydrogens, are not counted."""
+    topology, (positions,) = Ensemble(topology=ensemble.topology, positions=frame[None]).to_openmm()
+    modeller, force_field = app.Modeller(topology, positions), app.ForceField("amber14-all.xml")
+    modeller.addHydrogens(force_field)
+    system = force_field.createSystem(modeller.topology, nonbondedMethod=app.CutoffNonPeriodic)
+    context = openmm.Context(system, openmm.VerletIntegrator(0.001))
+    context.setPositions(modeller.positions)
+    return _timed(lambda: openmm.LocalEnergyMinimizer.minimize(context, maxIterations=100))[0]
+
+
+def _against_prody(ensemble: Ensemble, seconds: float) -> Figures:
+    import prody
+
+    prody.LOGGER.verbosity = "none"
+    raw, frames = _timed(lambda: _prody_frames(ensemble))
+    repaired = raw + len(frames) * _seconds_to_minimise(ensemble, frames[0])
+    return {
+        "Speed over ProDy, whose frames are not repaired": raw / seconds,
+        "Broken peptides in ProDy's frames (%)": quality.assess(
+            ensemble.topology, frames[:20]
+        ).broken_peptide_percent,
+        "Speed over ProDy with OpenMM's minimiser (one frame timed)": repaired / seconds,
+    }
+
+
+@torch.no_grad()
+def _seconds_per_pass(letters: str) -> float:
+    """ESM-2 650M in transformers, float32."""
+    import transformers
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    model = transformers.EsmModel.from_pretrained(esm.download(), add_pooling_layer=False)
+    tokens = torch.tensor([esm.tokens(letters)])
+    return min(_timed(lambda: model(tokens))[0] for _ in range(3))
+
+
+def speed(setting: Setting) -> Figures:
+    """250 frames from a structure and 100 from its sequence, with the models already loaded."""
+    structure = sources.read(setting.input)
+    pieces = structure.topology.sequences
+    setting.generate(structure.with_trace(structure.trace), 1)
+    seconds, ensemble = _timed(lambda: setting.generate(structure, _FROM_STRUCTURE))
+    figures = {"Residues": len(structure.trace), "250 frames from the structure (s)": seconds}
+
+    folding_seconds = None
+    can_fold = (
+        len(structure.trace) <= sequence.MAX_RESIDUES
+        and min(map(len, pieces)) >= sequence.SHORTEST_CHAIN
+    )
+    if setting.generator == "eigenfold" and can_fold:
+        molecule = sequence.from_sequence(":".join(pieces))
+        setting.generate(molecule, 1)
+        folding_seconds, _ = _timed(lambda: setting.generate(molecule, _FROM_SEQUENCE))
+        figures["100 frames from the sequence (s)"] = folding_seconds
+    figures |= _peak_memory()
+
+    if missing := [peer for peer in ("prody", "transformers") if not find_spec(peer)]:
+        logger.warning("Not installed, so not compared: %s", ", ".join(missing))
+    if "prody" not in missing:
+        figures |= _against_prody(ensemble, seconds)
+    if "transformers" not in missing and folding_seconds:
+        one_pass = _seconds_per_pass("".join(pieces))
+        figures["250 frames from the structure (ESM-2 passes)"] = seconds / one_pass
+        figures["100 frames from the sequence (ESM-2 passes)"] = folding_seconds / one_pass
+        figures["Speed over the EigenFold authors' sampler, at 71 passes a sample"] = (
+            _AUTHORS_PASSES * _FROM_SEQUENCE * one_pass / folding_seconds
+        )
+    return figures

@@ -1,0 +1,63 @@
+"""`eigenfold benchmark`."""
+
+import argparse
+import json
+from pathlib import Path
+
+from eigenfold_plugin.cli.options import positive_int
+
+SUMMARY = "Measure accuracy, geometry or speed, as the documentation reports them."
+EXAMPLES = """
+  eigenfold benchmark speed protein.pdb
+  eigenfold benchmark geometry protein.pdb
+  eigenfold benchmark flexibility data --split valid
+  eigenfold benchmark folding data --limit 10 --json figures.json"""
+
+_MEASURES = {
+    "geometry": "faults in 20 frames from a structure file, or from a sequence",
+    "speed": "time and memory on a structure file and its sequence, beside installed peers",
+    "flexibility": "RMSF against MD, on a data folder's atlas.npz",
+    "folding": "TM-score and lDDT from sequence, on a data folder or a folder of structures",
+    "atoms": "atoms rebuilt from CA traces, with and without the atom model; the same folders",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("measure", choices=_MEASURES, help="; ".join(f"{k}: {v}" for k, v in _MEASURES.items()))
+    add("input", metavar="INPUT", help="a file or a folder, as the measure needs")
+    add(
+        "--split",
+        choices=("test", "valid"),
+        default="test",
+        help="choose settings on valid only (default: test)",
+    )
+    add("--limit", metavar="N", type=positive_int, help="use the first N targets")
+    add("-g", "--generator", metavar="NAME", default="eigenfold", help="(default: eigenfold)")
+    add("--weights", metavar="DIR", type=Path, help="networks from `eigenfold train`")
+    add("--json", metavar="FILE", type=Path, help="also write the figures to this new file")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from eigenfold_plugin.atomic import write_whole
+    from eigenfold_plugin.benchmark import MEASURES
+    from eigenfold_plugin.benchmark.setting import Setting
+    from eigenfold_plugin.cli.terminal import print_table, progress_bars
+    from eigenfold_plugin.errors import InputError
+
+    if arguments.json and arguments.json.exists():
+        raise InputError(f"{arguments.json} exists; choose another name")
+    with progress_bars() as progress:
+        setting = Setting(
+            input=arguments.input,
+            split=arguments.split,
+            limit=arguments.limit,
+            generator=arguments.generator,
+            weights=arguments.weights,
+            progress=progress,
+        )
+        figures = MEASURES[arguments.measure](setting)
+    print_table(("Figure", "Value"), [(name, f"{value:.4g}") for name, value in figures.items()])
+    if arguments.json:
+        write_whole(arguments.json, json.dumps(figures, indent=2).encode())
+    return 0

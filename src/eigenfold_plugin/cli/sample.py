@@ -1,0 +1,97 @@
+"""`eigenfold sample`."""
+
+import argparse
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eigenfold_plugin.errors import InputError
+
+if TYPE_CHECKING:
+    from eigenfold_plugin.molecule.topology import Molecule
+
+SUMMARY = "Make an all-atom ensemble from a structure or a sequence."
+EXAMPLES = """
+  eigenfold sample protein.pdb -n 100 --seed 0 -o out
+  eigenfold sample md.gro --generator anm -o out
+  eigenfold sample targets.fasta -o out        (several records go to out/NAME/)"""
+
+_MEANING = {
+    "thermal": "thermal motion about the input",
+    "predicted": "predicted folds: their spread includes the model's doubt",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("input", metavar="INPUT", help="a PDB, mmCIF, GRO or FASTA file, or a sequence")
+    add("-o", "--output", metavar="DIR", type=Path, required=True, help="the folder to write")
+    add("-n", "--n-samples", metavar="N", type=int, default=100, help="frames (default: 100)")
+    add("--seed", type=int, help="repeats a run (default: a fresh one, recorded in run.json)")
+    add(
+        "-g",
+        "--generator",
+        metavar="NAME",
+        default="eigenfold",
+        help="eigenfold (default), gnm, anm or a plugin's",
+    )
+    add(
+        "-T",
+        "--temperature",
+        metavar="K",
+        type=float,
+        default=300.0,
+        help="of the thermal motion; 0 for none (default: 300)",
+    )
+    add("--spring-law", metavar="NAME", help="a registered law in place of the learned springs")
+    add("--weights", metavar="DIR", type=Path, help="networks from `eigenfold train`")
+    add("--overwrite", action="store_true", help="replace a run that is already in DIR")
+
+
+def _sample(parse: Callable[[], "Molecule"], folder: Path, arguments: argparse.Namespace) -> None:
+    import numpy as np
+
+    from eigenfold_plugin.api import generate
+    from eigenfold_plugin.cli.terminal import progress_bars
+    from eigenfold_plugin.io.run import check_free
+
+    start = time.monotonic()
+    check_free(folder, overwrite=arguments.overwrite)
+    with progress_bars() as progress:
+        ensemble = generate(
+            parse(),
+            arguments.n_samples,
+            seed=arguments.seed,
+            generator=arguments.generator,
+            temperature=arguments.temperature,
+            spring_law=arguments.spring_law,
+            weights=arguments.weights,
+            progress=progress,
+        )
+    ensemble.write(folder, overwrite=arguments.overwrite)
+    topology, rmsf = ensemble.topology, ensemble.rmsf
+    print(
+        f"Wrote {len(ensemble):,} frames of {len(topology.tokens):,} residues "
+        f"({len(topology.atoms):,} heavy atoms) to {folder} in {time.monotonic() - start:.1f} s\n"
+        f"  Frames show {_MEANING[ensemble.kind]}\n"
+        f"  CA RMSF: median {np.median(rmsf):.2f} Å, "
+        f"highest {rmsf.max():.2f} Å at {topology.label(int(rmsf.argmax()))}\n"
+        f"  Seed: {ensemble.provenance['seed']}"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from eigenfold_plugin import sources
+    from eigenfold_plugin.cli.terminal import report
+
+    targets, status = sources.targets(arguments.input), 0
+    for name, parse in targets.items():
+        try:
+            _sample(
+                parse, arguments.output / name if len(targets) > 1 else arguments.output, arguments
+            )
+        except InputError as error:
+            report(error)
+            status = 2
+    return status

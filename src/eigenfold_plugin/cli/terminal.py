@@ -1,0 +1,80 @@
+"""Progress bars, tables and messages. Results go to stdout and all else to stderr."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table
+
+from eigenfold_plugin.progress import Progress
+
+
+def _printable(text: object) -> str:
+    """One line, with no control characters from a user's file in it."""
+    return "".join(each if each.isprintable() else " " for each in str(text))
+
+
+def _say(text: object) -> None:
+    print(_printable(text), file=sys.stderr)
+
+
+def report(error: BaseException) -> None:
+    """Print an error as one line."""
+    if isinstance(error, OSError) and error.strerror:
+        _say(f"eigenfold: error: {error.filename or 'writing failed'}: {error.strerror}")
+    else:
+        _say(f"eigenfold: error: {str(error) or 'out of memory'}")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _say(record.getMessage())
+
+
+@contextmanager
+def plain_messages() -> Iterator[None]:
+    """Show the package's log, and any warnings, as single lines."""
+    logger, handler = logging.getLogger("eigenfold_plugin"), _Handler()
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"eigenfold: warning: {message}")
+            yield
+    finally:
+        logger.removeHandler(handler)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """A bar for each stage, on a terminal only."""
+    console = Console(stderr=True)
+    columns = (
+        bars.TextColumn("{task.description}"),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TimeElapsedColumn(),
+    )
+    tasks: dict[str, bars.TaskID] = {}
+    with bars.Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as display:
+
+        def update(stage: str, done: float) -> None:
+            if stage not in tasks:
+                tasks[stage] = display.add_task(stage, total=1)
+            display.update(tasks[stage], completed=done)
+
+        yield update
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print rows under a header. Their text is never read as markup."""
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*row)
+    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,0 +1,1 @@
+"""The built-in generators, and what any generator is given."""

@@ -1,0 +1,39 @@
+"""The generators `eigenfold`, `gnm` and `anm`."""
+
+from eigenfold_plugin.elastic import laws
+from eigenfold_plugin.ensemble import Ensemble
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.generators.frames import displaced_ensemble, thermal_displacements
+from eigenfold_plugin.generators.request import Request
+from eigenfold_plugin.molecule.topology import Molecule
+
+
+def _thermal(molecule: Molecule, law: laws.SpringLaw, request: Request) -> Ensemble:
+    network = law(molecule)
+    return displaced_ensemble(molecule, network, thermal_displacements(network, request), request)
+
+
+def _classical(molecule: Molecule, law: laws.SpringLaw, request: Request) -> Ensemble:
+    if request.spring_law is not None:
+        raise InputError("gnm and anm have their own springs; a spring law goes with eigenfold")
+    return _thermal(molecule, law, request)
+
+
+def eigenfold(molecule: Molecule, request: Request) -> Ensemble:
+    """Learned springs for a structure; ESM-2 and harmonic diffusion for a sequence."""
+    law = request.spring_law or request.models.springs
+    if molecule.positions is not None:
+        return _thermal(molecule, law, request)
+    from eigenfold_plugin.generators.folding import folded_ensemble
+
+    return folded_ensemble(molecule, law, request)
+
+
+def gnm(molecule: Molecule, request: Request) -> Ensemble:
+    """The classical Gaussian network, cut off at 7.3 Å. Needs a structure."""
+    return _classical(molecule, laws.gnm, request)
+
+
+def anm(molecule: Molecule, request: Request) -> Ensemble:
+    """The classical anisotropic network, cut off at 15 Å. Needs a structure."""
+    return _classical(molecule, laws.anm, request)
