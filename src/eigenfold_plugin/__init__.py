@@ -17,11 +17,13 @@ if TYPE_CHECKING:
     from eigenfold_plugin.hooks import hookimpl as hookimpl
     from eigenfold_plugin.model.embedder import Embedding as Embedding
     from eigenfold_plugin.molecule.topology import Molecule as Molecule
+    from eigenfold_plugin.scoring import score as score
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "generate": "api",
+    "score": "scoring",
     "load": "ensemble",
     "Ensemble": "ensemble",
     "EigenfoldError": "errors",

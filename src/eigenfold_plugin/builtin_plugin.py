@@ -9,7 +9,12 @@ from eigenfold_plugin.model.library import EmbedderFactory, Library
 
 @hookimpl
 def eigenfold_generators() -> dict[str, Generator]:
-    return {"eigenfold": builtin.eigenfold, "gnm": builtin.gnm, "anm": builtin.anm}
+    return {
+        "eigenfold": builtin.eigenfold,
+        "gnm": builtin.gnm,
+        "anm": builtin.anm,
+        "eigenfold-e3nn": builtin.eigenfold_e3nn,
+    }
 
 
 @hookimpl

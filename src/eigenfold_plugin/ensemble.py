@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from eigenfold_plugin.confidence import Confidence
 from eigenfold_plugin.molecule.topology import Topology
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Ensemble:
             model's doubt about the fold, and are no Boltzmann sample.
         best: (atoms, 3), the best structure without thermal motion, if the generator has one.
         ranker: Returns a score for each frame, higher for better. Called at most once, on demand.
+        confidence: For a predicted fold, how sure the model is of `best`.
         notices: What was dropped, converted or rebuilt.
         provenance: The input, settings, seed, versions and weights.
     """
@@ -41,6 +43,7 @@ class Ensemble:
     kind: Kind = "thermal"
     best: np.ndarray | None = None
     ranker: Callable[[], np.ndarray] | None = None
+    confidence: Confidence | None = None
     notices: tuple[str, ...] = ()
     provenance: Mapping[str, Any] = field(default_factory=dict)
 
@@ -88,7 +91,7 @@ class Ensemble:
         return dataclasses.replace(self, positions=self.positions[order], ranker=ranker)
 
     def to_universe(self) -> MDAnalysis.Universe:
-        """An in-memory Universe with elements, bonds and the input's labels. It has its own copy."""
+        """A Universe with elements, bonds, the input's labels and its own copy of the frames."""
         from eigenfold_plugin.adapters.mdanalysis import to_universe
 
         return to_universe(self.topology, self.positions)
@@ -100,7 +103,7 @@ class Ensemble:
         return to_topology(self.topology), [to_positions(frame) for frame in self.positions]
 
     def write(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write topology.pdb, ensemble.xtc, best.pdb, tables.npz and run.json into `folder`."""
+        """Write topology.pdb, ensemble.xtc, best.pdb and the rest of a run into `folder`."""
         from eigenfold_plugin.io.run import StoredRun, write_run
 
         run = StoredRun(
@@ -108,6 +111,7 @@ class Ensemble:
             positions=self.positions,
             best=self.positions[self.scores.argmax()] if self.best is None else self.best,
             scores=self.scores if self.ranker else None,
+            confidence=self.confidence,
             record={"kind": self.kind, **self.provenance, "notices": self.notices},
         )
         write_run(Path(folder), run, overwrite=overwrite)
@@ -125,6 +129,7 @@ def load(folder: str | os.PathLike[str]) -> Ensemble:
         kind=record.pop("kind"),
         best=run.best,
         ranker=None if run.scores is None else run.scores.copy,
+        confidence=run.confidence,
         notices=tuple(record.pop("notices")),
         provenance=record,
     )

@@ -4,13 +4,20 @@ Each function takes two (n, 3) arrays of matched CA positions in Å. Rows that a
 reference are left out. Rows that are NaN in the model count as misses, except in `rmsd`.
 """
 
+import math
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule import geometry
 
+LDDT_TOLERANCES = (0.5, 1.0, 2.0, 4.0)
+_MAX_PAIRS = 90
 _N_REFITS = 8
 _STARTS_PER_LENGTH = 24
 
@@ -38,7 +45,7 @@ def _fragments(n: int) -> np.ndarray:
 
 
 def _search(model: np.ndarray, reference: np.ndarray, scale: float) -> np.ndarray:
-    """Distances (fits, n) under fits that each climb towards a maximum of Σ 1 / (1 + (d/scale)²)."""
+    """Distances (fits, n) under fits that each climb to a maximum of Σ 1 / (1 + (d/scale)²)."""
     weights, tried = _fragments(len(model)), []
     for _ in range(_N_REFITS):
         distances = geometry.distance(geometry.superpose(model, reference, weights), reference)
@@ -49,15 +56,18 @@ def _search(model: np.ndarray, reference: np.ndarray, scale: float) -> np.ndarra
 
 def rmsd(model: ArrayLike, reference: ArrayLike) -> float:
     """The root mean square distance after the best rigid fit, in Å."""
-    model, reference, _ = _matched(model, reference)
-    distances = geometry.distance(geometry.superpose(model, reference), reference)
-    return float(np.sqrt((distances**2).mean()))
+    return float(np.sqrt(np.nanmean(displacements(model, reference) ** 2)))
+
+
+def tm_scale(length: int) -> float:
+    """The distance at which a point earns half its share of the TM-score, in Å."""
+    return max(1.24 * math.cbrt(length - 15) - 1.8, 0.5)
 
 
 def tm_score(model: ArrayLike, reference: ArrayLike) -> float:
     """The TM-score (Zhang and Skolnick, 2004), normalised by the reference's length."""
     model, reference, length = _matched(model, reference)
-    scale = max(1.24 * np.cbrt(length - 15) - 1.8, 0.5)
+    scale = tm_scale(length)
     return float((1 / (1 + (_search(model, reference, scale) / scale) ** 2)).sum(1).max() / length)
 
 
@@ -77,11 +87,54 @@ def gdt_ha(model: ArrayLike, reference: ArrayLike) -> float:
     return _gdt(model, reference, (0.5, 1, 2, 4))
 
 
-def lddt(model: ArrayLike, reference: ArrayLike) -> float:
-    """The mean share of the reference's distances under 15 Å kept within 0.5, 1, 2 and 4 Å."""
+def _kept_distances(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """For each point: its distances under 15 Å in the reference, and how many the model keeps."""
     _matched(model, reference)
     model, reference = np.asarray(model, float), np.asarray(reference, float)
     rows = np.flatnonzero(np.isfinite(reference).all(1))
     pairs = rows[KDTree(reference[rows]).query_pairs(15.0, output_type="ndarray")].T
     errors = np.abs(geometry.distance(*model[pairs]) - geometry.distance(*reference[pairs]))
-    return float((errors[:, None] < (0.5, 1, 2, 4)).mean())
+    kept, ends = (errors[:, None] < LDDT_TOLERANCES).mean(1), pairs.ravel()
+    return np.bincount(ends, None, len(model)), np.bincount(ends, np.tile(kept, 2), len(model))
+
+
+def lddt(model: ArrayLike, reference: ArrayLike) -> float:
+    """The mean share of the reference's distances under 15 Å kept within 0.5, 1, 2 and 4 Å."""
+    count, kept = _kept_distances(model, reference)
+    return float(kept.sum() / count.sum())
+
+
+def lddt_by_residue(model: ArrayLike, reference: ArrayLike) -> np.ndarray:
+    """Each point's own lDDT, (n,); NaN where the reference has no distance for it."""
+    count, kept = _kept_distances(model, reference)
+    return kept / np.where(count, count, np.nan)
+
+
+def displacements(model: ArrayLike, reference: ArrayLike) -> np.ndarray:
+    """Each point's distance from its match after the best rigid fit, (n,) in Å."""
+    rotation, shift = geometry.fit(*_matched(model, reference)[:2])
+    return geometry.distance(np.asarray(model) @ rotation + shift, np.asarray(reference))
+
+
+def distance_errors(model: ArrayLike, reference: ArrayLike) -> np.ndarray:
+    """How much each distance differs, (n, n) in Å."""
+    _matched(model, reference)
+    return np.abs(cdist(model, model) - cdist(reference, reference))
+
+
+def spread(traces: np.ndarray, metric: Callable[[np.ndarray, np.ndarray], ArrayLike]) -> Any:
+    """The mean of any metric over ordered pairs of traces, (samples, n, 3).
+
+    If the truth were one more sample, this would be the metric's expected value against it, which
+    is EigenFold's measure of confidence. Past 10 samples, each meets only the next few.
+    """
+    count = len(traces)
+    if count < 2:
+        raise InputError("a spread needs at least 2 frames")
+    lags = range(1, min(count, 1 + math.ceil(_MAX_PAIRS / count)))
+    values = (
+        np.asarray(metric(traces[first], traces[(first + lag) % count]))
+        for first in range(count)
+        for lag in lags
+    )
+    return sum(values) / (count * len(lags))

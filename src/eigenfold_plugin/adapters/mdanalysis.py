@@ -24,11 +24,13 @@ def _records(atoms: MDAnalysis.AtomGroup) -> Iterator[Record]:
     def column(attribute: str, default: str | float) -> list:
         return getattr(atoms, attribute, np.full(len(atoms), default)).tolist()
 
-    segments = column("segids", "")
+    segments, chains = column("segids", ""), column("chainIDs", "")
+    if hasattr(atoms, "moltypes"):  # GROMACS: a molecule's name stands in for a missing chain ID.
+        chains = [chain if len(chain) == 1 else "" for chain in chains]
     # A segment named like a chain is one: some readers keep the chain ID only there.
     chains = [
         chain.strip() or (segment if len(segment) == 1 else "")
-        for chain, segment in zip(column("chainIDs", ""), segments, strict=True)
+        for chain, segment in zip(chains, segments, strict=True)
     ]
     return map(
         Record,
@@ -50,8 +52,9 @@ def from_mdanalysis(source: MDAnalysis.Universe | MDAnalysis.AtomGroup, name: st
     for attribute in ("names", "resnames", "resids", "positions"):
         if not hasattr(atoms, attribute):
             raise InputError(f"{name}: the atoms have no {attribute}")
-    # MDAnalysis keeps no space group, so a PDB file's cell may be a crystal's.
+    # MDAnalysis keeps no space group: a PDB file's cell is a crystal's unless it has hydrogens.
     is_box = atoms.universe.trajectory.format not in (["PDB", "ENT"], ["cif", "mmcif"])
+    is_box = is_box or "HA" in atoms.universe.atoms.names
     return from_records(_records(atoms), name, cell_of(atoms.dimensions, is_box=is_box))
 
 

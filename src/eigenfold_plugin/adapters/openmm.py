@@ -29,11 +29,8 @@ def from_openmm(topology: app.Topology, positions: unit.Quantity, name: str) -> 
         for atom, xyz in zip(topology.atoms(), _angstrom(positions).tolist(), strict=True)
     )
     box = topology.getPeriodicBoxVectors()
-    # OpenMM keeps no space group. Only a simulation has hydrogens on its water.
-    is_box = any(
-        atom.residue.name == "HOH" and atom.element is app.element.hydrogen
-        for atom in topology.atoms()
-    )
+    # OpenMM keeps no space group: the cell is a crystal's unless there are hydrogens.
+    is_box = any(atom.element is app.element.hydrogen for atom in topology.atoms())
     return from_records(records, name, None if box is None else Cell(_angstrom(box), is_box))
 
 

@@ -1,11 +1,13 @@
 """The measurements in the documentation."""
 
-from eigenfold_plugin.benchmark import accuracy, soundness, speed
+from eigenfold_plugin.benchmark import flexibility, folding, soundness, speed
 
 MEASURES = {
     "geometry": soundness.geometry,
     "atoms": soundness.atoms,
-    "flexibility": accuracy.flexibility,
-    "folding": accuracy.folding,
+    "flexibility": flexibility.flexibility,
+    "folding": folding.folding,
+    "two-states": folding.two_states,
+    "scores": folding.scores,
     "speed": speed.speed,
 }

@@ -6,15 +6,31 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from eigenfold_plugin import api
 from eigenfold_plugin.ensemble import Ensemble
 from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.molecule.quality import Quality
 from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.progress import Progress
 from eigenfold_plugin.training.chains import Chain, read_chains
 
 T = TypeVar("T")
 Figures = dict[str, float]
+
+
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Pearson's r where both are finite; NaN if that is under two points."""
+    both = np.isfinite(first + second)
+    return float(np.corrcoef(first[both], second[both])[0, 1]) if both.sum() > 1 else np.nan
+
+
+def worst_faults(audits: Sequence[Quality]) -> Figures:
+    """The highest count of each fault in any target."""
+    return {
+        f"Worst target: {key}": max(vars(each)[key] for each in audits) for key in vars(audits[0])
+    }
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,18 +12,21 @@ import openmm
 import torch
 from openmm import app
 
-from eigenfold_plugin import sources
+from eigenfold_plugin import api, sources
 from eigenfold_plugin.benchmark.setting import Figures, Setting
 from eigenfold_plugin.ensemble import Ensemble
 from eigenfold_plugin.model import esm
+from eigenfold_plugin.model.folder import Folder
+from eigenfold_plugin.model.score import PAPER, ScoreNetwork
 from eigenfold_plugin.molecule import quality, sequence
+from eigenfold_plugin.molecule.topology import Topology
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _FROM_STRUCTURE, _FROM_SEQUENCE = 250, 100
 # The EigenFold authors' sampler, for one CA-only sample of 214 residues.
-_AUTHORS_PASSES = 71
+_AUTHORS_PASSES, _AUTHORS_STEPS = 71, 100
 
 
 def _timed(job: Callable[[], T]) -> tuple[float, T]:
@@ -98,6 +101,15 @@ def _seconds_per_pass(letters: str) -> float:
     return min(_timed(lambda: model(tokens))[0] for _ in range(3))
 
 
+@torch.no_grad()
+def _seconds_per_paper_sample(topology: Topology, setting: Setting) -> float:
+    """The complete graph and no springs, at the authors' least step count. Weights play no part."""
+    folder = Folder(topology, api.library(setting.weights).predict(topology), ScoreNetwork(PAPER))
+    state = folder.process.draw_prior(1, torch.Generator().manual_seed(0))
+    denoiser = folder.denoiser(folder.outline[None], None)
+    return _AUTHORS_STEPS * min(_timed(lambda: denoiser(state, 1.0, 0.5))[0] for _ in range(2))
+
+
 def speed(setting: Setting) -> Figures:
     """250 frames from a structure and 100 from its sequence, with the models already loaded."""
     structure = sources.read(setting.input)
@@ -117,6 +129,10 @@ def speed(setting: Setting) -> Figures:
         folding_seconds, _ = _timed(lambda: setting.generate(molecule, _FROM_SEQUENCE))
         figures["100 frames from the sequence (s)"] = folding_seconds
     figures |= _peak_memory()
+    if folding_seconds:
+        paper = _seconds_per_paper_sample(molecule.topology, setting)
+        name = "Speed over our score network in the paper's configuration (one step timed)"
+        figures[name] = _FROM_SEQUENCE * paper / folding_seconds
 
     if missing := [peer for peer in ("prody", "transformers") if not find_spec(peer)]:
         logger.warning("Not installed, so not compared: %s", ", ".join(missing))

@@ -6,10 +6,16 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from eigenfold_plugin import __version__
-from eigenfold_plugin.cli import benchmark, plugins, sample, train
+from eigenfold_plugin.cli import benchmark, plugins, sample, score, train
 from eigenfold_plugin.errors import EigenfoldError
 
-_COMMANDS = {"sample": sample, "plugins": plugins, "train": train, "benchmark": benchmark}
+_COMMANDS = {
+    "sample": sample,
+    "score": score,
+    "plugins": plugins,
+    "train": train,
+    "benchmark": benchmark,
+}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -17,8 +17,10 @@ _MEASURES = {
     "geometry": "faults in 20 frames from a structure file, or from a sequence",
     "speed": "time and memory on a structure file and its sequence, beside installed peers",
     "flexibility": "RMSF against MD, on a data folder's atlas.npz",
-    "folding": "TM-score and lDDT from sequence, on a data folder or a folder of structures",
-    "atoms": "atoms rebuilt from CA traces, with and without the atom model; the same folders",
+    "folding": "accuracy and confidence from sequence, on a folder of data or of structures",
+    "two-states": "flexibility from sequence, on a data folder's apo/holo and fold-switch pairs",
+    "scores": "our TM-score and the rest against published values, on a data folder",
+    "atoms": "atoms rebuilt from CA traces, with and without the atom model",
 }
 
 
@@ -41,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin.atomic import write_whole
     from eigenfold_plugin.benchmark import MEASURES
+    from eigenfold_plugin.benchmark.folding import PUBLISHED
     from eigenfold_plugin.benchmark.setting import Setting
     from eigenfold_plugin.cli.terminal import print_table, progress_bars
     from eigenfold_plugin.errors import InputError
@@ -57,7 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
             progress=progress,
         )
         figures = MEASURES[arguments.measure](setting)
-    print_table(("Figure", "Value"), [(name, f"{value:.4g}") for name, value in figures.items()])
+    published = {name: f"{PUBLISHED[name]:.2f}" for name in figures if name in PUBLISHED}
+    rows = [(name, f"{value:.4g}", published.get(name, "")) for name, value in figures.items()]
+    print_table(("Figure", "Value", "EigenFold paper" if published else ""), rows)
     if arguments.json:
         write_whole(arguments.json, json.dumps(figures, indent=2).encode())
     return 0

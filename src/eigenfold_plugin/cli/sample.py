@@ -71,14 +71,17 @@ def _sample(parse: Callable[[], "Molecule"], folder: Path, arguments: argparse.N
         )
     ensemble.write(folder, overwrite=arguments.overwrite)
     topology, rmsf = ensemble.topology, ensemble.rmsf
-    print(
+    lines = [
         f"Wrote {len(ensemble):,} frames of {len(topology.tokens):,} residues "
-        f"({len(topology.atoms):,} heavy atoms) to {folder} in {time.monotonic() - start:.1f} s\n"
-        f"  Frames show {_MEANING[ensemble.kind]}\n"
-        f"  CA RMSF: median {np.median(rmsf):.2f} Å, "
-        f"highest {rmsf.max():.2f} Å at {topology.label(int(rmsf.argmax()))}\n"
-        f"  Seed: {ensemble.provenance['seed']}"
-    )
+        f"({len(topology.atoms):,} heavy atoms) to {folder} in {time.monotonic() - start:.1f} s",
+        f"Frames show {_MEANING[ensemble.kind]}",
+        f"CA RMSF: median {np.median(rmsf):.2f} Å, "
+        f"highest {rmsf.max():.2f} Å at {topology.label(int(rmsf.argmax()))}",
+    ]
+    if confidence := ensemble.confidence:
+        advice = ", which is low: give a structure if you have one" if confidence.is_low else ""
+        lines.append(f"Mean pLDDT: {confidence.plddt.mean():.0f} of 100{advice}")
+    print(*lines, f"Seed: {ensemble.provenance['seed']}", sep="\n  ")
 
 
 def run(arguments: argparse.Namespace) -> int:

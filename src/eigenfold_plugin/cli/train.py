@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import json
 from pathlib import Path
 
 from eigenfold_plugin.cli.options import positive_float, positive_int, seed
@@ -16,7 +17,10 @@ EXAMPLES = """
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("recipe", choices=("springs", "atoms", "projection", "features", "trunk"))
+    add(
+        "recipe",
+        choices=("springs", "atoms", "projection", "features", "trunk", "confidence", "score"),
+    )
     add("--data", metavar="DIR", type=Path, required=True, help="archives, or structure files")
     add(
         "-o",
@@ -31,11 +35,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="start anew, not from DIR or the shipped weights",
     )
+    add("--config", metavar="JSON", type=json.loads, default={}, help="a new network's sizes")
     add("--steps", type=positive_int, help="stop after this many (default: as shipped)")
     add("--minutes", type=positive_float, help="stop after this long")
     add("--rate", type=positive_float, help="the peak learning rate (default: as shipped)")
     add("--seed", type=seed, default=0, help="(default: 0)")
-    add = parser.add_argument_group("features and trunk").add_argument
+    add = parser.add_argument_group("features, trunk, confidence and score").add_argument
     add("--embedder", metavar="NAME", default="esm2", help="(default: esm2)")
     add(
         "--cache",

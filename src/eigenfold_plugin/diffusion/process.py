@@ -19,6 +19,7 @@ from eigenfold_plugin.elastic.network import ElasticNetwork
 CASCADE = 5.0
 """A mode with λt above this has forgotten the structure, and is held at zero."""
 
+LAST_TIME = 0.05
 _BETWEEN_PIECES = 25.0
 
 
@@ -77,10 +78,15 @@ class HarmonicProcess:
         """Which modes the cascade has released by `time`, (modes, 1)."""
         return self.rates * time <= CASCADE
 
-    def times(self, n_steps: int, last: float) -> list[float]:
-        """Times from when the softest mode enters down to `last`, even in the logarithm."""
-        first = CASCADE / float(self.rates[0])
-        return torch.logspace(math.log10(first), math.log10(last), n_steps).tolist()
+    def noised(self, clean: Tensor, time: float, noise: Tensor) -> Tensor:
+        """The state at `time`, with the held modes at zero."""
+        signal, variance = self.kernel(time)
+        return (signal * clean + variance.sqrt() * noise) * self.active(time)
+
+    def times(self, n_steps: int) -> list[float]:
+        """Times from when the softest mode enters down to the last, even in the logarithm."""
+        first = 0.999 * CASCADE / float(self.rates[0])
+        return torch.logspace(math.log10(first), math.log10(LAST_TIME), n_steps).tolist()
 
     def evidence(self, state: Tensor, time: float, since: float = 0.0) -> tuple[Tensor, Tensor]:
         """What `state` at `time` says about the state at `since`: a²/s², and (a/s²) y.
@@ -90,3 +96,12 @@ class HarmonicProcess:
         signal, variance = self.kernel(time - since)
         gain = self.active(time) * signal / variance
         return gain * signal, gain * state
+
+    def bridge(
+        self, clean: Tensor, state: Tensor, time: float, earlier: float, noise: Tensor
+    ) -> Tensor:
+        """The state at `earlier`, given the clean one and that at `time`. Held modes may enter."""
+        signal, variance = self.kernel(earlier)
+        precision, pull = self.evidence(state, time, since=earlier)
+        precision, pull = precision + 1 / variance, pull + signal / variance * clean
+        return (pull / precision + noise / precision.sqrt()) * self.active(earlier)

@@ -9,7 +9,7 @@ K is the Kirchhoff matrix of the k, and B(x) that of kμ / |xᵢ - xⱼ|. A four
 out along the way, lets the chain pass through itself.
 """
 
-import functools
+from functools import partial
 
 import numpy as np
 import torch
@@ -44,10 +44,34 @@ def kirchhoff(stiffness: Tensor) -> Tensor:
     return stiffness.sum(1).diag() - stiffness
 
 
+def principal_coordinates(squares: Tensor) -> Tensor:
+    """Points (n, n), widest axis last, whose square distances come nearest to `squares`."""
+    centred = squares - squares.mean(0) - squares.mean(1, keepdim=True) + squares.mean()
+    values, vectors = torch.linalg.eigh(-centred / 2)
+    return vectors * values.clamp_min(0).sqrt()
+
+
+def realise(lengths: Tensor, stiffness: Tensor, n_iterations: int = 40) -> Tensor:
+    """Points (n, 3) of either hand that suit the springs, quickly and with no randomness."""
+    points = (
+        principal_coordinates(lengths.square().fill_diagonal_(0))[:, -4:].flip(1).T.contiguous()
+    )
+    # The constant pins the centre, which the springs leave free.
+    compliance = torch.linalg.inv(kirchhoff(stiffness) + stiffness.mean())
+    tension, pull, last = (stiffness * lengths).numpy(), torch.empty_like(points), points
+    for iteration in range(n_iterations):
+        ahead = torch.lerp(last, points, 1 + _MOMENTUM)
+        ahead[3] *= max(1 - 1.5 * iteration / n_iterations, 0)
+        _majorise(ahead[None].numpy(), tension, pull[None].numpy())
+        points, last = pull @ compliance, points
+    return points[:3].T
+
+
 class SpringDenoiser:
     """A denoiser for one run of the sampler: each call starts from the last one's answer.
 
-    `lengths` and `stiffness` are symmetric (n, n), in Å and kT/Å².
+    `lengths` and `stiffness` are symmetric (n, n), in Å and kT/Å². `start` (samples or 1, modes, 4)
+    is the first guess. With no `generator`, the answer is the posterior's peak and not a draw.
     """
 
     def __init__(
@@ -55,30 +79,31 @@ class SpringDenoiser:
         process: HarmonicProcess,
         lengths: Tensor,
         stiffness: Tensor,
-        generator: torch.Generator,
+        start: Tensor,
+        generator: torch.Generator | None,
     ) -> None:
         self._process, self._generator = process, generator
         self._tension = (stiffness * lengths).numpy()
         self._matrix = process.basis.T @ kirchhoff(stiffness) @ process.basis
         self._typical = float(stiffness.sum(1).mean())
-        self._estimate = self._velocity = torch.empty(0)
+        self._estimate, self._velocity = start, torch.zeros_like(start)
 
     def _spring_pull(self, state: Tensor) -> Tensor:
         points = self._process.to_points(state).mT.contiguous()
         pull = torch.empty_like(points)
         batches = zip(points.split(_SAMPLES_PER_JOB), pull.split(_SAMPLES_PER_JOB), strict=True)
-        list(
-            in_threads(
-                functools.partial(_majorise, x.numpy(), self._tension, out.numpy())
-                for x, out in batches
-            )
-        )
+        jobs = (partial(_majorise, x.numpy(), self._tension, out.numpy()) for x, out in batches)
+        list(in_threads(jobs))
         return self._process.to_modes(pull.mT)
 
+    def _turn_towards(self, pull: Tensor) -> None:
+        """Springs are blind to rotation and reflection, so the noisy state alone sets those."""
+        left, _, right = torch.linalg.svd(self._estimate[..., :3].mT @ pull)
+        turn = torch.eye(4).repeat(len(pull), 1, 1)
+        turn[:, :3, :3] = left @ right
+        self._estimate, self._velocity = self._estimate @ turn, self._velocity @ turn
+
     def __call__(self, state: Tensor, time: float, done: float) -> Tensor:
-        if not len(self._estimate):
-            self._estimate = self._process.draw_prior(len(state), self._generator, dimensions=4)
-            self._velocity = torch.zeros_like(self._estimate)
         precision, pull = self._process.evidence(state, time)
         covariance, root = _invert(self._matrix + precision[:, 0].diag())
         loose, tight = _SQUEEZE_RANGE
@@ -86,13 +111,16 @@ class SpringDenoiser:
         squeeze = self._typical * loose * (tight / loose) ** share
         fourth, _ = _invert(self._matrix + squeeze * torch.eye(len(precision)))
 
+        self._turn_towards(pull)
         for _ in range(_N_ITERATIONS):
             springs = self._spring_pull(self._estimate + _MOMENTUM * self._velocity).mT
             parts = (springs[:, :3] + pull.mT) @ covariance, springs[:, 3:] @ fourth
             estimate = torch.cat(parts, 1).mT
             self._estimate, self._velocity = estimate, estimate - self._estimate
-        mean = self._estimate[..., :3]
-        return mean + (normal_like(mean, self._generator).mT @ root).mT
+        peak = self._estimate[..., :3]
+        if self._generator is None:
+            return peak
+        return peak + (normal_like(peak, self._generator).mT @ root).mT
 
 
 def _invert(matrix: Tensor) -> tuple[Tensor, Tensor]:

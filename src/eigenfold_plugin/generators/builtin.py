@@ -1,4 +1,4 @@
-"""The generators `eigenfold`, `gnm` and `anm`."""
+"""The built-in generators."""
 
 from eigenfold_plugin.elastic import laws
 from eigenfold_plugin.ensemble import Ensemble
@@ -19,14 +19,19 @@ def _classical(molecule: Molecule, law: laws.SpringLaw, request: Request) -> Ens
     return _thermal(molecule, law, request)
 
 
-def eigenfold(molecule: Molecule, request: Request) -> Ensemble:
+def eigenfold(molecule: Molecule, request: Request, *, corrected: bool = False) -> Ensemble:
     """Learned springs for a structure; ESM-2 and harmonic diffusion for a sequence."""
     law = request.spring_law or request.models.springs
     if molecule.positions is not None:
         return _thermal(molecule, law, request)
     from eigenfold_plugin.generators.folding import folded_ensemble
 
-    return folded_ensemble(molecule, law, request)
+    return folded_ensemble(molecule, law, request, corrected=corrected)
+
+
+def eigenfold_e3nn(molecule: Molecule, request: Request) -> Ensemble:
+    """As eigenfold, with the e3nn score network correcting each diffusion step."""
+    return eigenfold(molecule, request, corrected=True)
 
 
 def gnm(molecule: Molecule, request: Request) -> Ensemble:

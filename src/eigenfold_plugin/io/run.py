@@ -12,13 +12,17 @@ import numpy as np
 from MDAnalysis.lib.formats.libmdaxdr import XTCFile
 
 from eigenfold_plugin.atomic import staged
+from eigenfold_plugin.confidence import Confidence
 from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.io.confidence import pae_json, plot_confidence
 from eigenfold_plugin.io.structures import fits_pdb, structure_text
 from eigenfold_plugin.molecule.topology import Atoms, Tokens, Topology
 
 FORMAT_VERSION = 1
 _RECORD, _TABLES, _FRAMES = "run.json", "tables.npz", "ensemble.xtc"
+_PAE, _PLOT = "pae.json", "confidence.png"
 _STRUCTURES = [f"{stem}.{suffix}" for stem in ("topology", "best") for suffix in ("pdb", "cif")]
+_FILES = (_RECORD, _TABLES, _FRAMES, _PAE, _PLOT, *_STRUCTURES)
 _STEPS_PER_NANOMETRE = 10_000
 
 
@@ -29,6 +33,7 @@ class StoredRun(NamedTuple):
     positions: np.ndarray
     best: np.ndarray
     scores: np.ndarray | None
+    confidence: Confidence | None
     record: Mapping[str, Any]
 
 
@@ -37,7 +42,7 @@ def check_free(folder: Path, *, overwrite: bool) -> None:
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"cannot write to {folder}: {nearest} is not a writable folder")
-    for name in (_RECORD, _TABLES, _FRAMES, *_STRUCTURES):
+    for name in _FILES:
         if (folder / name).exists() and not overwrite:
             raise InputError(
                 f"{folder / name} exists; choose another folder, or overwrite it "
@@ -54,22 +59,28 @@ def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
         arrays |= {f"{prefix}_{key}": column for key, column in vars(table).items()}
     if run.scores is not None:
         arrays["scores"] = run.scores
+    if confidence := run.confidence:
+        arrays |= {f"confidence_{key}": values for key, values in vars(confidence).items()}
+    b_factors = confidence.plddt if confidence else np.zeros(len(topology.tokens))
     as_pdb = fits_pdb(topology, np.stack([run.positions[0], run.best]))
     suffix = "pdb" if as_pdb else "cif"
     record = {"format_version": FORMAT_VERSION, "n_frames": len(run.positions), **run.record}
 
     with staged(folder, last=_RECORD) as stage:
         for stem, frame in (("topology", run.positions[0]), ("best", run.best)):
-            text = structure_text(topology, frame, as_pdb=as_pdb)
+            text = structure_text(topology, frame, b_factors, as_pdb=as_pdb)
             (stage / f"{stem}.{suffix}").write_text(text, "utf-8")
         with XTCFile(str(stage / _FRAMES), "w") as file:
             for step, frame in enumerate(run.positions):
                 file.write(frame / 10, np.zeros((3, 3)), step, step, _STEPS_PER_NANOMETRE)
+        if confidence:
+            (stage / _PAE).write_text(pae_json(confidence), "utf-8")
+            plot_confidence(confidence, topology).savefig(stage / _PLOT, dpi=130)
         np.savez_compressed(stage / _TABLES, allow_pickle=False, **arrays)
         (stage / _RECORD).write_text(json.dumps(record, indent=2) + "\n", "utf-8")
-    for name in _STRUCTURES:
-        if not name.endswith(suffix):
-            (folder / name).unlink(missing_ok=True)
+        stale = [name for name in _FILES if not (stage / name).exists()]
+    for name in stale:
+        (folder / name).unlink(missing_ok=True)
 
 
 def _read_frames(path: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -101,10 +112,12 @@ def read_run(folder: Path) -> StoredRun:
             tokens=Tokens(**columns("token", Tokens)),
             bonds=arrays["bonds"],
         )
+        has_confidence = "confidence_plddt" in arrays
+        confidence = Confidence(**columns("confidence", Confidence)) if has_confidence else None
         positions = _read_frames(folder / _FRAMES, (record.pop("n_frames"), *arrays["best"].shape))
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, StopIteration, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, KeyError, TypeError, StopIteration, zipfile.BadZipFile) as error:
         cause = str(error) or "frames are missing"
         raise InputError(f"{folder} holds a damaged run: {cause}") from error
-    return StoredRun(topology, positions, arrays["best"], arrays.get("scores"), record)
+    return StoredRun(topology, positions, arrays["best"], arrays.get("scores"), confidence, record)

@@ -1,6 +1,7 @@
 """Reading and writing structure files of any supported format."""
 
 import io
+import itertools
 import warnings
 from pathlib import Path
 
@@ -74,16 +75,55 @@ def fits_pdb(topology: Topology, positions: np.ndarray) -> bool:
     )
 
 
-def structure_text(topology: Topology, positions: np.ndarray, *, as_pdb: bool) -> str:
-    """One frame as a PDB or mmCIF file, with the input's chains and numbers."""
-    from openmm import app
+def _to_gemmi(topology: Topology, positions: np.ndarray, b_factors: np.ndarray) -> gemmi.Structure:
+    """Each piece is a chain of its own, so that a TER record tells MD programs of every break."""
+    tokens, atoms, model = topology.tokens, topology.atoms, gemmi.Model(1)
+    rows = zip(
+        atoms.token, atoms.name.tolist(), atoms.element.tolist(), positions.tolist(), strict=True
+    )
+    for piece, in_piece in itertools.groupby(rows, lambda row: tokens.piece[row[0]]):
+        chain = gemmi.Chain(str(tokens.chain[tokens.piece == piece][0]))
+        for place, (_, members) in enumerate(
+            itertools.groupby(in_piece, lambda row: tokens.residue[row[0]]), 1
+        ):
+            residue = gemmi.Residue()
+            for token, name, element, xyz in members:
+                atom = gemmi.Atom()
+                atom.name, atom.element, atom.pos = (
+                    name,
+                    gemmi.Element(element),
+                    gemmi.Position(*xyz),
+                )
+                atom.occ, atom.b_iso = 1, b_factors[token]
+                residue.add_atom(atom)
+            residue.name, residue.subchain, residue.label_seq = (
+                str(tokens.name[token]),
+                f"P{piece}",
+                place,
+            )
+            residue.seqid = gemmi.SeqId(
+                int(tokens.number[token]), str(tokens.insertion[token]) or " "
+            )
+            residue.entity_type, residue.het_flag = gemmi.EntityType.Polymer, "A"
+            chain.add_residue(residue)
+        model.add_chain(chain)
+    structure = gemmi.Structure()
+    structure.name = "ensemble"
+    structure.add_model(model)
+    structure.ensure_entities()
+    return structure
 
-    from eigenfold_plugin.adapters.openmm import to_positions, to_topology
 
-    converted, text = to_topology(topology), io.StringIO()
+def structure_text(
+    topology: Topology, positions: np.ndarray, b_factors: np.ndarray, *, as_pdb: bool
+) -> str:
+    """One frame as a PDB or mmCIF file, with the input's labels and a B-factor for each token."""
+    structure = _to_gemmi(topology, positions, b_factors)
     if as_pdb:
-        app.PDBFile.writeModel(converted, to_positions(positions), text, keepIds=True)
-        app.PDBFile.writeFooter(converted, text)
-    else:
-        app.PDBxFile.writeFile(converted, to_positions(positions), text, keepIds=True)
-    return text.getvalue()
+        return structure.make_pdb_string(
+            gemmi.PdbWriteOptions(minimal=True, cryst1_record=False, end_record=True)
+        )
+    groups = gemmi.MmcifOutputGroups(
+        False, atoms=True, block_name=True, entity=True, group_pdb=True, auth_all=True
+    )
+    return structure.make_mmcif_document(groups).as_string()

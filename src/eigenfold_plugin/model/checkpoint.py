@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import nn
+from torch import Tensor, nn
 
 from eigenfold_plugin.atomic import write_whole
 from eigenfold_plugin.errors import InputError
@@ -48,15 +48,21 @@ class Network(nn.Module):
             if header["format"] > FORMAT_VERSION:
                 raise InputError(f"{path} was written by a newer eigenfold-plugin; upgrade it")
             network = cls(cls.config_type(**header["config"]))
-            network.load_state_dict(state)
+            if state.keys() != network.stored().keys():
+                raise KeyError("the tensors' names differ")
+            network.load_state_dict(state, strict=False)
         except (SafetensorError, KeyError, TypeError, RuntimeError) as error:
             raise InputError(f"{path} does not hold the weights of a {cls.name} network") from error
         return network.eval().requires_grad_(False)
 
+    def stored(self) -> dict[str, Tensor]:
+        """The tensors that a file holds."""
+        return self.state_dict()
+
     def save(self, folder: Path) -> Path:
         """Write the network into `folder`, in half precision."""
         header = {"format": FORMAT_VERSION, "config": dataclasses.asdict(self.config)}
-        state = {key: value.half().contiguous() for key, value in self.state_dict().items()}
+        state = {key: value.detach().half().contiguous() for key, value in self.stored().items()}
         path = folder / self.file_name()
         write_whole(path, save(state, {"eigenfold": json.dumps(header)}))
         return path

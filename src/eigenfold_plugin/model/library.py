@@ -19,7 +19,9 @@ from eigenfold_plugin.molecule.topology import Molecule, Topology
 if TYPE_CHECKING:
     from eigenfold_plugin.model.checkpoint import Network
     from eigenfold_plugin.model.embedder import Embedder
-    from eigenfold_plugin.model.trunk import Trunk
+    from eigenfold_plugin.model.trunk import Prediction
+
+_LINKER = "G" * 25
 
 T = TypeVar("T", bound="Network")
 EmbedderFactory = Callable[["Library"], "Embedder"]
@@ -50,7 +52,7 @@ class Library:
         if kind.name not in self.versions:
             content = kind.path(self._folder).read_bytes()
             self.versions[kind.name] = hashlib.sha256(content).hexdigest()
-        return cast(T, _load(kind, self._folder, self.versions[kind.name]))
+        return cast(T, _load(cast(type, kind), self._folder, self.versions[kind.name]))
 
     def springs(self, molecule: Molecule) -> ElasticNetwork:
         """The learned spring law."""
@@ -64,11 +66,20 @@ class Library:
 
         return self.network(AtomModel).guess(topology, trace)
 
-    def trunk(self) -> Trunk:
-        """The trunk. Its settings name the embedder that it was trained on."""
+    def predict(self, topology: Topology) -> Prediction:
+        """The trunk's view of a sequence. The embedder reads chains as one, joined by glycines."""
+        from eigenfold_plugin.model.embedder import Embedding
         from eigenfold_plugin.model.trunk import Trunk
 
-        return self.network(Trunk)
+        trunk = self.network(Trunk)
+        embedder, key = self.embedder(trunk.config.embedder)
+        if key != trunk.config.embedder_key:
+            raise InputError("the trunk was trained on other features than its embedder now gives")
+        embedding = embedder(_LINKER.join(topology.sequences))
+        if len(topology.sequences) > 1:
+            rows = np.arange(len(topology.tokens)) + len(_LINKER) * topology.tokens.piece
+            embedding = Embedding(embedding.single[rows], embedding.pair[rows[:, None], rows])
+        return trunk(embedding, topology.sequences)
 
     def embedder(self, name: str) -> tuple[Embedder, str]:
         """A registered embedder, and a key that changes whenever its weights do."""

@@ -15,22 +15,13 @@ from eigenfold_plugin.molecule.residues import CA_CA
 from eigenfold_plugin.molecule.topology import Topology
 
 _f = np.float32
-S = dict(
-    direction=1.0,
-    dihedral=3.0,
-    bond=100.0,
-    overlap=10.0,
-    closest=4.6,
-    tilt=0.0,
-    floor=1e-4,
-    far=0.0,
-    steps=60,
-    rate=0.3,
-    mom=0.85,
-    scale=3.0,
-    power=0.5,
-    ridge=3.0,
-)
+_DIRECTION, _DIHEDRAL, _BOND, _OVERLAP = 2.0, 3.0, 100.0, 10.0
+_CLOSEST = 4.6
+_OUTLIER_ODDS = 1e-4
+_BOND_VARIANCE = 0.01
+_N_STEPS, _RATE, _MOMENTUM, _RIDGE = 70, 0.4, 0.88, 3.0
+_TILT = 0.0
+_LD = 0.0
 
 
 @compiled
@@ -88,22 +79,28 @@ class TraceLikelihood:
     def __init__(self, topology: Topology, prediction: Prediction) -> None:
         n, grid = len(topology.tokens), geometry.bin_distances()
         odds = prediction.distance.softmax(-1)
-        self.lengths = odds @ grid
-        variance = (odds @ grid**2 - self.lengths**2).clamp_min(0) + 0.1
+        self.lengths, self.variance = (each.clone() for each in prediction.moments)
         self._bonds = torch.from_numpy(topology.runs(2)).T
-        for ends in (self._bonds, self._bonds.flip(0)):
-            self.lengths[tuple(ends)], variance[tuple(ends)] = CA_CA, 0.01
-        self.stiffness = S["scale"] / variance ** S["power"]
-        self._variance = variance
+        for ends in (tuple(self._bonds), tuple(self._bonds.flip(0))):
+            self.lengths[ends], self.variance[ends] = CA_CA, _BOND_VARIANCE
 
         first, second = torch.triu_indices(n, n, 1)
-        table = -(odds[first, second] + S["floor"]).log() + S["tilt"] * grid.log()
+        table = -(odds[first, second] + _OUTLIER_ODDS).log() + _TILT * grid.log()
+        if _LD:
+            gap = (grid[:, None] - grid).abs()
+            table -= (
+                _LD
+                * odds[first, second]
+                @ (
+                    sum(torch.sigmoid((t - gap) / (0.3 * t)) for t in (0.5, 1, 2, 4))
+                    / 4
+                    * torch.sigmoid(15 - grid)[:, None]
+                )
+            )
         # The last bin gathers all longer distances, which would make it a trap.
         table[:, -1] = table[:, -2]
-        if S["far"]:
-            table *= (1 / (1 + (self.lengths[first, second] / S["far"]) ** 2))[:, None] * 2
-        table += S["overlap"] * (S["closest"] - grid).clamp_min(0) ** 2
-        table[variance[first, second] < 0.1] = 0
+        table += _OVERLAP * (_CLOSEST - grid).clamp_min(0) ** 2
+        table[self.variance[first, second] == _BOND_VARIANCE] = 0
         self._table = table.numpy()
 
         nearness = (odds @ geometry.nearness(grid)).fill_diagonal_(0)
@@ -111,7 +108,7 @@ class TraceLikelihood:
         inner[topology.runs(3)[:, 1]] = True
         oriented = (nearness > 0.15) & inner[:, None]
         self._oriented = oriented.nonzero().contiguous().numpy()
-        self._direction = (S["direction"] * nearness[..., None] * prediction.direction)[
+        self._direction = (_DIRECTION * nearness[..., None] * prediction.direction)[
             oriented
         ].numpy()
         self._quadruples = torch.from_numpy(topology.runs(4)[:, 0])
@@ -125,7 +122,7 @@ class TraceLikelihood:
             place = geometry.dihedral_to_bin(geometry.dihedrals(x)[:, self._quadruples])
             log_p = geometry.interpolate(self._dihedral.expand(len(x), -1, -1), place)
             stretch = (x[:, self._bonds[0]] - x[:, self._bonds[1]]).norm(dim=-1) - CA_CA
-            local = S["bond"] * stretch.square().sum(1) - S["dihedral"] * log_p.sum(1)
+            local = _BOND * stretch.square().sum(1) - _DIHEDRAL * log_p.sum(1)
 
         on_x, on_axes = torch.zeros_like(x), torch.zeros_like(axes)
         arrays = (each.detach().numpy() for each in (x, axes, on_x, on_axes))
@@ -138,22 +135,25 @@ class TraceLikelihood:
         (through,) = torch.autograd.grad([local, axes], x, [torch.ones_like(local), on_axes])
         return energy, on_x + through
 
-    def right_handed(self, traces: Tensor) -> Tensor:
-        """Each trace or its mirror image, whichever fits better. Distances cannot tell."""
-        return torch.where((self(traces)[0] <= self(-traces)[0])[:, None, None], traces, -traces)
+    def hands(self, traces: Tensor) -> Tensor:
+        """1 for each trace that fits better than its mirror image, else -1. (samples, 1, 1)."""
+        return torch.where(self(traces)[0] <= self(-traces)[0], 1.0, -1.0)[:, None, None]
 
-    def refine(self, traces: Tensor) -> tuple[Tensor, Tensor]:
-        """Traces after gradient descent, and their energies.
+    @functools.cached_property
+    def _compliance(self) -> Tensor:
+        return torch.linalg.inv(
+            kirchhoff(1 / self.variance) + _RIDGE * torch.eye(len(self.variance))
+        )
+
+    def refine(self, traces: Tensor) -> Tensor:
+        """Traces after gradient descent.
 
         Gradients pass through the inverse of the springs' matrix, so domains move as wholes.
         """
-        matrix = kirchhoff(1 / self._variance) + S["ridge"] * torch.eye(len(self._variance))
-        compliance = torch.linalg.inv(matrix)
         velocity = torch.zeros_like(traces)
-        N = int(S["steps"])
-        for step in range(N):
-            move = (self(traces)[1].mT @ compliance).mT
+        for step in range(_N_STEPS):
+            move = (self(traces)[1].mT @ self._compliance).mT
             move /= move.norm(dim=-1, keepdim=True).clamp_min(1)
-            velocity = S["mom"] * velocity - S["rate"] * (1 - step / N) * move
+            velocity = _MOMENTUM * velocity - _RATE * (1 - step / _N_STEPS) * move
             traces = traces + velocity
-        return traces, self(traces)[0]
+        return traces

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 N_DISTANCE_BINS = 48
 N_DIHEDRAL_BINS = 24
+N_DISTANCE_FEATURES = 11
 SHORTEST, LONGEST = 3.6, 50.0
 LOG_STEP = math.log(LONGEST / SHORTEST) / (N_DISTANCE_BINS - 1)
 
@@ -20,6 +21,17 @@ def bin_distances() -> Tensor:
 def distance_to_bin(distance: Tensor) -> Tensor:
     """The fractional place of each distance on the distogram's grid."""
     return (distance.clamp(SHORTEST, LONGEST) / SHORTEST).log() / LOG_STEP
+
+
+def distances(trace: Tensor) -> Tensor:
+    """All distances, (..., n, 3) to (..., n, n)."""
+    return torch.cdist(trace, trace, compute_mode="donot_use_mm_for_euclid_dist")
+
+
+def distance_features(distance: Tensor) -> Tensor:
+    """Distances as inputs to a network: overlapping tents along the distogram's grid."""
+    place = distance_to_bin(distance) * ((N_DISTANCE_FEATURES - 1) / (N_DISTANCE_BINS - 1))
+    return (2 - (place[..., None] - torch.arange(N_DISTANCE_FEATURES)).abs()).clamp_min(0)
 
 
 def nearness(distance: Tensor) -> Tensor:

@@ -1,22 +1,27 @@
 """The trunk: from a sequence's embedding to laws for its distances, directions and dihedrals.
 
-It keeps AlphaFold 3's single and pair representations, relative positions and triangle
-multiplications. To train on a CPU, convolutions stand in for triangle attention, and most blocks
-see the pair map at a half or a quarter of its resolution.
+It follows AlphaFold 3: single and pair representations, relative positions with chain and entity,
+triangle updates, and recycling. To train on a CPU, most pair blocks see the map at a half or a
+quarter of its resolution. Each cycle also sees the last one's distances as realised in 3D.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from eigenfold_plugin.diffusion.springs import realise
+from eigenfold_plugin.model import trace as geometry
+from eigenfold_plugin.model.blocks import SingleBlock, norm, pair_block, zero_linear
 from eigenfold_plugin.model.checkpoint import Network
 from eigenfold_plugin.model.embedder import Embedding
-from eigenfold_plugin.model.trace import N_DIHEDRAL_BINS, N_DISTANCE_BINS
 
-_EXACT_OFFSETS, _N_OFFSETS = 24, 36
+_EXACT_OFFSETS, _N_OFFSETS, _N_COPY_OFFSETS = 24, 36, 2
+N_CYCLES = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +33,7 @@ class TrunkConfig:
     single_in: int = 1280
     pair_in: int = 64
     single_width: int = 128
+    designs: Sequence[str] = ("convolution", "convolution", "convolution")
     pair_widths: Sequence[int] = (48, 80, 128)
     triangle_widths: Sequence[int] = (16, 32, 48)
     blocks_down: Sequence[int] = (1, 2, 6)
@@ -39,53 +45,41 @@ class Prediction:
     """What the trunk believes about a CA trace of n residues, on the grids of `model.trace`.
 
     `distance` (n, n, bins) and `dihedral` (n - 3, bins) are logits. `direction` (n, n, 3) is the
-    von Mises-Fisher parameter of where j lies on the axes of i.
+    von Mises-Fisher parameter of where j lies on the axes of i. `single` and `pair` are the
+    representations that they were read from.
     """
 
     distance: Tensor
     direction: Tensor
     dihedral: Tensor
+    single: Tensor
+    pair: Tensor
+
+    @cached_property
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """The mean of each distance, and its variance with a floor of 0.1 Å²."""
+        odds, grid = self.distance.softmax(-1), geometry.bin_distances()
+        mean = odds @ grid
+        return mean, (odds @ grid**2 - mean**2).clamp_min(0) + 0.1
 
 
-def _zero_linear(n_in: int, n_out: int) -> nn.Linear:
-    linear = nn.Linear(n_in, n_out, bias=False)
-    nn.init.zeros_(linear.weight)
-    return linear
+def _relative_positions(chains: Sequence[str]) -> tuple[Tensor, Tensor]:
+    """Bins of j - i, and of how the chains of i and j are related; 0 within a chain.
 
-
-def _norm(x: Tensor) -> Tensor:
-    return functional.layer_norm(x, x.shape[-1:])
-
-
-def _relative_positions(n: int) -> Tensor:
-    """Bins of j - i: one for each near offset, then three for each doubling."""
-    offset = torch.arange(1 - n, n)
+    Near offsets have a bin each, far ones three for each doubling, and other chains the furthest.
+    """
+    chain = torch.from_numpy(np.repeat(np.arange(len(chains)), [len(each) for each in chains]))
+    n, is_apart = len(chain), chain != chain[:, None]
+    offset = torch.arange(n) - torch.arange(n)[:, None]
     far = _EXACT_OFFSETS + 3 * torch.log2(offset.abs().clamp_min(1) / _EXACT_OFFSETS)
     size = torch.where(offset.abs() < _EXACT_OFFSETS, offset.abs(), far.long())
-    bins = offset.sign() * size.clamp_max(_N_OFFSETS) + _N_OFFSETS
-    return bins.unfold(0, n, 1).flip(0)
+    size = size.clamp_max(_N_OFFSETS).masked_fill(is_apart, _N_OFFSETS)
 
-
-class _PairBlock(nn.Module):
-    """A 3x3 convolution, then z_ij += sum_k a_ik b_jk (or a_ki b_kj, if `incoming`)."""
-
-    def __init__(self, width: int, triangle_width: int, incoming: bool) -> None:
-        super().__init__()
-        self.incoming = incoming
-        self.convolution = nn.Conv2d(width, width, 3, padding=1)
-        self.after_convolution = _zero_linear(width, width)
-        self.edges = nn.Linear(width, 4 * triangle_width)
-        self.after_triangle = _zero_linear(triangle_width, width)
-
-    def forward(self, z: Tensor) -> Tensor:
-        local = self.convolution(_norm(z)[None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        z = z + self.after_convolution(functional.gelu(local.squeeze(0)))
-        # Channels first, so that the product over k needs no copy.
-        edges = torch.addmm(self.edges.bias[:, None], self.edges.weight, _norm(z).flatten(0, 1).T)
-        a, b = functional.glu(edges, 0).view(2, -1, len(z), len(z))
-        paths = (a.mT @ b if self.incoming else a @ b.mT).flatten(1)
-        paths = paths * ((paths * paths).mean(0) + 1e-3).rsqrt()
-        return torch.addmm(z.flatten(0, 1), paths.T, self.after_triangle.weight.T).view(z.shape)
+    entity = torch.tensor([chains.index(each) for each in chains])[chain]
+    copy = torch.tensor([chains[:place].count(each) for place, each in enumerate(chains)])[chain]
+    copies = (copy - copy[:, None]).clamp(-_N_COPY_OFFSETS, _N_COPY_OFFSETS) + _N_COPY_OFFSETS + 2
+    relation = torch.where(entity == entity[:, None], copies, 1) * is_apart
+    return offset.sign() * size + _N_OFFSETS, relation
 
 
 class _Level(nn.Module):
@@ -93,13 +87,11 @@ class _Level(nn.Module):
 
     def __init__(self, config: TrunkConfig, level: int) -> None:
         super().__init__()
-        width = config.pair_widths[level]
+        design, width = config.designs[level], config.pair_widths[level]
 
         def blocks(count: int, first: int) -> nn.Sequential:
-            sides = (bool(index % 2) for index in range(first, first + count))
-            return nn.Sequential(
-                *(_PairBlock(width, config.triangle_widths[level], side) for side in sides)
-            )
+            hidden, places = config.triangle_widths[level], range(first, first + count)
+            return nn.Sequential(*(pair_block(design, width, hidden, each) for each in places))
 
         self.down = blocks(config.blocks_down[level], 0)
         self.up = blocks(config.blocks_up[level], 1)
@@ -113,7 +105,7 @@ class _Level(nn.Module):
         if self.coarser:
             half = len(z) // 2
             tiles = z.view(half, 2, half, 2, -1).transpose(1, 2).flatten(2)
-            tiles = self.split(_norm(self.coarser(self.merge(_norm(tiles)))))
+            tiles = self.split(norm(self.coarser(self.merge(norm(tiles)))))
             z = z + tiles.view(half, half, 2, 2, -1).transpose(1, 2).reshape(z.shape)
         return self.up(z)
 
@@ -134,28 +126,49 @@ class Trunk(Network):
         self.pair_in = nn.Linear(2 * config.pair_in, pair)
         self.relative_position = nn.Embedding(2 * _N_OFFSETS + 1, pair)
         nn.init.normal_(self.relative_position.weight, std=0.3)
+        self.chain_relation = nn.Embedding(2 * _N_COPY_OFFSETS + 3, pair, padding_idx=0)
+        nn.init.zeros_(self.chain_relation.weight)
+        self.recycle_single = zero_linear(single, single)
+        self.recycle_pair = zero_linear(pair + geometry.N_DISTANCE_FEATURES + 1, pair)
         self.levels = _Level(config, 0)
+        self.single_block = SingleBlock(single, pair)
         self.pair_out = nn.Linear(pair, 2 * pair)
-        self.distance_head = nn.Linear(2 * pair, N_DISTANCE_BINS)
+        self.distance_head = nn.Linear(2 * pair, geometry.N_DISTANCE_BINS)
         self.direction_head = nn.Linear(2 * pair, 3)
         self.dihedral_head = nn.Sequential(
-            nn.Linear(2 * single + 2 * pair, single), nn.GELU(), nn.Linear(single, N_DIHEDRAL_BINS)
+            nn.Linear(2 * single + 2 * pair, single),
+            nn.GELU(),
+            nn.Linear(single, geometry.N_DIHEDRAL_BINS),
         )
 
-    def forward(self, embedding: Embedding, shift: int = 0) -> Prediction:
-        """`shift` moves the chain against the coarse tiles, which varies the answer a little."""
-        n, pair = len(embedding.single), embedding.pair
+    def _embed(self, embedding: Embedding, chains: Sequence[str]) -> tuple[Tensor, Tensor]:
+        """The first s and z. Templates and alignments would each add a term to this z."""
+        pair = embedding.pair
         s = functional.dropout(embedding.single, 0.15, self.training)
         s = self.single_in(torch.cat([s, pair.mean(0), pair.mean(1)], -1))
-        s = _norm(s + self.single_context(functional.gelu(s).T).T)
+        s = norm(s + self.single_context(functional.gelu(s).T).T)
         row, column, left, right = self.single_to_pair(s).chunk(4, -1)
+        offset, relation = _relative_positions(chains)
         z = self.pair_in(torch.cat([pair, pair.transpose(0, 1)], -1))
-        z = z + self.relative_position(_relative_positions(n))
-        z = z + torch.addcmul(row[:, None] + column, left[:, None], right)
+        z = z + self.relative_position(offset)
+        if len(chains) > 1:
+            z = z + self.chain_relation(relation)
+        return s, z + torch.addcmul(row[:, None] + column, left[:, None], right)
 
+    def _cycle(self, s: Tensor, z: Tensor, last: Prediction | None, shift: int) -> Prediction:
+        if last is not None:
+            mean, variance = last.moments
+            realised = geometry.distances(realise(mean, variance**-0.75))
+            surprise = ((realised - mean) * variance.rsqrt()).clamp(-4, 4)[..., None]
+            features = [last.pair, geometry.distance_features(realised), surprise]
+            s = s + self.recycle_single(last.single)
+            z = z + self.recycle_pair(torch.cat(features, -1))
+
+        n = len(s)
         padding = (shift, -(n + shift) % self.tile)
         z = self.levels(functional.pad(z, (0, 0, *padding, *padding)))
-        z = _norm(z[shift : shift + n, shift : shift + n])
+        z = norm(z[shift : shift + n, shift : shift + n])
+        s = norm(self.single_block(s, z))
 
         hidden = functional.gelu(self.pair_out(z))
         distance = self.distance_head(hidden)
@@ -164,14 +177,20 @@ class Trunk(Network):
             distance=distance + distance.transpose(0, 1),
             direction=4 * self.direction_head(hidden),
             dihedral=self.dihedral_head(torch.cat([s[1:-2], s[2:-1], ends, middle], -1)),
+            single=s,
+            pair=z,
         )
 
-    @torch.no_grad()
-    def predict(self, embedding: Embedding, rows: Tensor) -> Prediction:
-        """The mean over two tilings, for the given residues only."""
-        first, second = self(embedding), self(embedding, self.tile // 2 + 1)
-        return Prediction(
-            distance=(first.distance + second.distance)[rows[:, None], rows] / 2,
-            direction=(first.direction + second.direction)[rows[:, None], rows] / 2,
-            dihedral=(first.dihedral + second.dihedral)[rows[:-3]] / 2,
-        )
+    def forward(
+        self, embedding: Embedding, chains: Sequence[str], n_cycles: int = N_CYCLES, shift: int = 0
+    ) -> Prediction:
+        """The last cycle's prediction, which alone has a gradient.
+
+        Each cycle sets the coarse tiles against the chain differently, starting from `shift`.
+        """
+        (s, z), last = self._embed(embedding, chains), None
+        for cycle in range(1, n_cycles + 1):
+            with torch.set_grad_enabled(torch.is_grad_enabled() and cycle == n_cycles):
+                last = self._cycle(s, z, last, (shift + cycle) % self.tile)
+        assert last is not None
+        return last

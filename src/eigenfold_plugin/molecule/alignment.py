@@ -5,21 +5,27 @@ import re
 import gemmi
 import numpy as np
 
-from eigenfold_plugin.molecule.topology import Molecule
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.molecule.topology import Topology
+
+_LEAST_IDENTITY = 0.5
 
 
-def trace_on_sequence(molecule: Molecule, sequence: str) -> np.ndarray:
+def trace_on_sequence(
+    topology: Topology, trace: np.ndarray, sequence: str, name: str
+) -> np.ndarray:
     """The structure's CA for each letter of `sequence`, (letters, 3); NaN where it has none."""
-    pieces, scoring = molecule.topology.sequences, gemmi.AlignmentScoring()
+    scoring = gemmi.AlignmentScoring("b")  # BLOSUM62
     # A gap opens for free at the ends and where the structure's chain is broken.
-    opening = [cost for piece in pieces for cost in (0, *[scoring.gapo] * (len(piece) - 1))]
+    opening = np.where(np.diff(topology.tokens.piece, prepend=-1, append=-1), 0, scoring.gapo)
+    names = gemmi.expand_one_letter_sequence(sequence, gemmi.ResidueKind.AA)
     alignment = gemmi.align_string_sequences(
-        list(sequence), list("".join(pieces)), [*opening, 0], scoring
+        names, topology.tokens.name.tolist(), opening.tolist(), scoring
     )
-    steps = "".join(
-        step * int(count) for count, step in re.findall(r"(\d+)(\D)", alignment.cigar_str())
-    )
-    kinds = np.array(list(steps))
-    trace = np.full((len(sequence), 3), np.nan)
-    trace[kinds[kinds != "D"] == "M"] = molecule.trace[kinds[kinds != "I"] == "M"]
-    return trace
+    if alignment.match_count < _LEAST_IDENTITY * min(len(sequence), len(trace)):
+        raise InputError(f"{name} are different proteins: under half of their residues match")
+    runs = re.findall(r"(\d+)(\D)", alignment.cigar_str())
+    steps = np.repeat([step for _, step in runs], [int(count) for count, _ in runs])
+    matched = np.full((len(sequence), 3), np.nan)
+    matched[steps[steps != "D"] == "M"] = trace[steps[steps != "I"] == "M"]
+    return matched

@@ -6,14 +6,14 @@ The last term is harmonic within 1 Å and pulls with a constant force beyond, so
 of reach cannot tear a bond. The kernels release the interpreter's lock: frames run in threads.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from eigenfold_plugin.compiling import add, between, compiled, cross, dot
 
-_f = np.float32
+_f: Any = np.float32  # A bare constant would make a kernel compute in float64.
 
 _SKIN = 1.4
 _MEMORY = 5

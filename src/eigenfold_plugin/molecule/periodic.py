@@ -30,18 +30,25 @@ def make_whole(slots: np.ndarray, same_chain: np.ndarray, box: np.ndarray) -> np
     return slots
 
 
+def _touches(tree: KDTree, points: np.ndarray) -> np.ndarray:
+    return np.isfinite(tree.query(points, distance_upper_bound=_TOUCHING)[0])
+
+
 def gather(slots: np.ndarray, piece: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Move each piece to the image in which it has most contacts with those already gathered."""
+    """Move each piece that touches no other to the image in which it has most contacts."""
     slots = slots.copy()
     gathered = piece == np.bincount(piece).argmax()
     while not gathered.all():
-        tree, options = KDTree(slots[gathered, CA]), []
+        tree = KDTree(slots[gathered, CA])
+        if (touching := _touches(tree, slots[:, CA]) & ~gathered).any():
+            gathered |= np.isin(piece, piece[touching])
+            continue
+        options = []
         for each in np.unique(piece[~gathered]):
             trace = slots[piece == each, CA]
             nearest = np.round((tree.data.mean(0) - trace.mean(0)) @ np.linalg.inv(box))
             shifts = np.vstack([np.zeros(3), (nearest + _IMAGES) @ box])
-            gaps = tree.query(trace + shifts[:, None], distance_upper_bound=_TOUCHING)[0]
-            contacts = np.isfinite(gaps).sum(1)
+            contacts = _touches(tree, trace + shifts[:, None]).sum(1)
             options.append((contacts.max(), each, shifts[contacts.argmax()]))
         _, each, shift = max(options, key=lambda option: option[0])
         slots[piece == each] += shift

@@ -22,6 +22,15 @@ def chain_ids() -> Iterator[str]:
         yield from map("".join, itertools.product(symbols, repeat=width))
 
 
+def check_length(n_residues: int, name: str) -> None:
+    """Refuse what is too long or too short for the sequence model."""
+    if not SHORTEST_CHAIN <= n_residues <= MAX_RESIDUES:
+        raise InputError(
+            f"{name}: {n_residues:,} residues, and the sequence model's limits are at least "
+            f"{SHORTEST_CHAIN} and at most {MAX_RESIDUES:,}; `sample` takes larger structures"
+        )
+
+
 def _check_chain(chain: str, name: str) -> None:
     if bad := re.search("[^A-Z]", chain):
         raise InputError(f"{name}: {bad[0]!r} at position {bad.start() + 1} is no amino acid")
@@ -41,11 +50,7 @@ def from_sequence(text: str, name: str = "sequence") -> Molecule:
     """
     chains = [part.removesuffix("*") for part in re.sub(r"[\s\d]", "", text).upper().split(":")]
     letters = "".join(chains)
-    if len(letters) > MAX_RESIDUES:
-        raise InputError(
-            f"{name}: {len(letters):,} residues, and the limit from sequence is {MAX_RESIDUES:,}; "
-            "give a structure, or fold the domains one by one"
-        )
+    check_length(len(letters), name)
     for chain in chains:
         _check_chain(chain, name)
     notices = [

@@ -16,7 +16,7 @@ from eigenfold_plugin.molecule.topology import Molecule, protein_topology
 
 MAX_RESIDUES = 12_000
 _LONGEST_PEPTIDE, _LONGEST_DISULFIDE = 2.0, 2.6
-_BONDED_CA, _BONDED_CA_IF_NUMBERED_SO = 4.3, 5.0
+_SHORTEST_CA, _BONDED_CA, _BONDED_CA_IF_NUMBERED_SO = 2.5, 4.3, 5.0
 
 
 class Record(NamedTuple):
@@ -192,8 +192,9 @@ def from_records(records: Iterable[Record], name: str, cell: Cell | None = None)
             f"{name}: {unknown[0]} is in the chain but is no L-amino acid that this program "
             "knows; rename it to a standard residue"
         )
-    if not in_chain.any():
-        raise InputError(f"{name}: found no two bonded residues; are the coordinates in Å?")
+    steps = geometry.distance(slots[1:, CA], slots[:-1, CA])[linked[1:]]
+    if not len(steps) or np.median(steps) < _SHORTEST_CA:
+        raise InputError(f"{name}: no two residues are a bond apart; are the coordinates in Å?")
     survey.dropped.update(f"lone {survey.kept[row]}" for row in np.flatnonzero(~in_chain))
     firsts = [record for record, keep in zip(firsts, in_chain, strict=True) if keep]
     types, slots = np.array(survey.types)[in_chain], slots[in_chain]
@@ -214,7 +215,7 @@ def from_records(records: Iterable[Record], name: str, cell: Cell | None = None)
     )
     chain = topology.tokens.chain
     if len(gaps := np.flatnonzero((np.diff(piece) > 0) & (chain[1:] == chain[:-1]))):
-        after = ", ".join(topology.label(gap) for gap in gaps)
+        after = ", ".join(topology.label(gap) for gap in gaps.tolist())
         notices.append(f"Left the chain open, with charged ends, at the gap after {after}.")
     positions = topology.from_slots(slots)
     return Molecule(name=name, topology=topology, positions=positions, notices=tuple(notices))

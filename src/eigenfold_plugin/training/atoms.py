@@ -83,7 +83,7 @@ class AtomTask:
         self.model.rotamer_log_prior[kind] = _IMPOSSIBLE
         self.model.rotamer_log_prior[kind, : len(chi)] = torch.from_numpy(np.log(share + 1e-6))
 
-    def loss(self, rng: np.random.Generator) -> Tensor:
+    def loss(self, rng: np.random.Generator, done: float) -> Tensor:
         """The two cross-entropies on a random batch."""
         batch = torch.from_numpy(rng.integers(len(self.turns), size=_BATCH))
         turn, rotamer = self.model(Surroundings(*(each[batch] for each in self.inputs)))

@@ -13,8 +13,9 @@ from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io import text
 from eigenfold_plugin.io.structures import READERS
 from eigenfold_plugin.molecule import residues
+from eigenfold_plugin.molecule.sequence import from_sequence
 from eigenfold_plugin.molecule.structure import Record, from_records
-from eigenfold_plugin.molecule.topology import Molecule
+from eigenfold_plugin.molecule.topology import Molecule, Topology
 
 logger = logging.getLogger(__name__)
 
@@ -43,9 +44,18 @@ class Chain:
         return float(np.isfinite(self.trace[:, 0]).mean())
 
     @property
+    def is_calibration(self) -> bool:
+        """One chain in ten is kept from the trunk, for the networks that learn from its errors."""
+        return zlib.crc32(self.sequence.encode()) % 10 == 3
+
+    @property
     def has_side_chains(self) -> bool:
         """Whether most residues have an atom past CB."""
         return bool(np.isfinite(self.positions[:, residues.CB + 1, 0]).mean() > 0.5)
+
+    def topology(self) -> Topology:
+        """The whole sequence, resolved or not."""
+        return from_sequence(self.sequence, self.name).topology
 
     def molecule(self) -> Molecule:
         """The resolved residues, numbered from 1 by their place in the sequence."""

@@ -53,7 +53,7 @@ class _Muon(torch.optim.Optimizer):
 
 def fit(
     network: nn.Module,
-    loss: Callable[[np.random.Generator], Tensor],
+    loss: Callable[[np.random.Generator, float], Tensor],
     budget: Budget,
     *,
     rate: float,
@@ -62,9 +62,10 @@ def fit(
     checkpoint: Callable[[], object] = lambda: None,
     progress: Progress = silent,
 ) -> None:
-    """Minimise `loss`, which draws its own batch. `checkpoint` runs every five minutes.
+    """Minimise `loss`, which draws its own batch and is told the share of the budget spent.
 
-    The rate warms up, holds, then falls linearly to zero as the budget runs out.
+    `checkpoint` runs every five minutes and at the end. The rate warms up, holds, then falls
+    linearly to zero as the budget runs out.
     """
     parameters = list(network.train().requires_grad_(True).parameters())
     matrices = [each for each in parameters if each.ndim > 1 and min(each.shape[:2]) > 4]
@@ -79,7 +80,7 @@ def fit(
     step, done, recent = 0, 0.0, []
     while done < 1:
         step += 1
-        value = loss(rng)
+        value = loss(rng, done)
         network.zero_grad()
         value.backward()
         if not nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():

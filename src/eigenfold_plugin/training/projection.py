@@ -45,7 +45,7 @@ class ProjectionProbe(nn.Module):
             nn.Linear(192, N_DISTANCE_BINS + 6),
         )  # fmt: skip
 
-    def loss(self, rng: np.random.Generator) -> Tensor:
+    def loss(self, rng: np.random.Generator, done: float) -> Tensor:
         """The loss on a random batch, with noise against learning the few chains by heart."""
         batch = rng.integers(len(self.attention), size=_BATCH)
         x = (self.attention[batch].float() - self.mean) / self.spread
@@ -60,7 +60,7 @@ class ProjectionProbe(nn.Module):
     def export(self, projection: Projection) -> None:
         """Set `projection` to the bottleneck, whitened."""
         weight = self.bottleneck.weight / self.spread
-        variances, axes = torch.linalg.eigh((weight @ self.sample.T).cov())
+        variances, axes = torch.linalg.eigh(torch.atleast_2d((weight @ self.sample.T).cov()))
         weight = (axes / variances.sqrt()).T @ weight
         projection.linear.weight.copy_(weight)
         projection.linear.bias.copy_(-weight @ self.mean)

@@ -1,10 +1,12 @@
 """How each shipped file is trained."""
 
+import dataclasses
+import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -12,24 +14,29 @@ from torch import Tensor
 
 from eigenfold_plugin.api import library
 from eigenfold_plugin.errors import InputError
-from eigenfold_plugin.model.atoms import AtomConfig, AtomModel
+from eigenfold_plugin.model.atoms import AtomModel
 from eigenfold_plugin.model.checkpoint import Network
-from eigenfold_plugin.model.embedder import Embedder, Projection, ProjectionConfig, language_model
-from eigenfold_plugin.model.springs import SpringConfig, SpringModel
-from eigenfold_plugin.model.trunk import Trunk, TrunkConfig
+from eigenfold_plugin.model.confidence import ConfidenceHead
+from eigenfold_plugin.model.embedder import Embedder, Embedding, Projection, language_model
+from eigenfold_plugin.model.library import Library
+from eigenfold_plugin.model.score import ScoreNetwork
+from eigenfold_plugin.model.springs import SpringModel
+from eigenfold_plugin.model.trunk import Prediction, Trunk
 from eigenfold_plugin.progress import Progress
 from eigenfold_plugin.training.atoms import AtomTask
 from eigenfold_plugin.training.chains import Chain, read_atlas, read_chains
+from eigenfold_plugin.training.confidence import ConfidenceTask
 from eigenfold_plugin.training.feature_cache import FeatureCache
 from eigenfold_plugin.training.loop import Budget, fit
 from eigenfold_plugin.training.projection import ProjectionProbe, sample_pairs
+from eigenfold_plugin.training.score import ScoreTask
 from eigenfold_plugin.training.springs import SpringTask
 from eigenfold_plugin.training.trunk import TrunkTask
 
 logger = logging.getLogger(__name__)
 N = TypeVar("N", bound=Network)
 
-_VALIDATION_CHAINS, _VALIDATION_BATCHES = 64, 48
+_VALIDATION_CHAINS, _VALIDATION_BATCHES = 24, 48
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +50,7 @@ class Job:
     rate: float | None
     seed: int
     from_scratch: bool
+    config: Mapping[str, Any]
     embedder: str
     cache: Path
     cache_gb: float
@@ -57,7 +65,7 @@ class Job:
 
 
 class _Task(Protocol):
-    def loss(self, rng: np.random.Generator) -> Tensor: ...
+    def loss(self, rng: np.random.Generator, done: float) -> Tensor: ...
 
 
 def _rows(chains: Sequence[Chain], split: str, job: Job) -> list[Chain]:
@@ -67,20 +75,21 @@ def _rows(chains: Sequence[Chain], split: str, job: Job) -> list[Chain]:
     return rows
 
 
-def _refuse_to_replace(kind: type[Network], job: Job) -> None:
+def _start(kind: type[N], job: Job, **settings: object) -> N:
+    """A new network, or the output folder's checkpoint, or else the shipped weights."""
+    torch.manual_seed(job.seed)
+    if not job.from_scratch:
+        if job.config:
+            raise InputError("--config sets the sizes of a new network; add --from-scratch")
+        return kind.load(job.output)
     if (path := job.output / kind.file_name()).exists():
         raise InputError(
             f"{path} exists, and starting anew would replace it; choose another folder"
         )
-
-
-def _start(kind: type[N], fresh: Callable[[], N], job: Job) -> N:
-    """A new network, or the output folder's checkpoint, or else the shipped weights."""
-    torch.manual_seed(job.seed)
-    if not job.from_scratch:
-        return kind.load(job.output)
-    _refuse_to_replace(kind, job)
-    return fresh()
+    try:
+        return kind(kind.config_type(**settings, **job.config))
+    except (TypeError, ValueError, IndexError) as error:
+        raise InputError(f"--config does not suit this network: {error}") from error
 
 
 def _train(
@@ -95,12 +104,14 @@ def _train(
 ) -> Path:
     training, validation = task(_rows(chains, "train", job)), _rows(chains, "valid", job)
 
+    held_out = task(validation[:_VALIDATION_CHAINS]) if validation else None
+
     @torch.no_grad()
     def checkpoint() -> None:
         network.save(job.output)
-        if validation:
-            held_out, rng = task(validation[:_VALIDATION_CHAINS]), np.random.default_rng(0)
-            losses = [held_out.loss(rng).item() for _ in range(_VALIDATION_BATCHES)]
+        if held_out:
+            rng = np.random.default_rng(0)
+            losses = [held_out.loss(rng, 1.0).item() for _ in range(_VALIDATION_BATCHES)]
             logger.info("validation loss %.4f", np.mean(losses))
 
     fit(
@@ -118,7 +129,7 @@ def _train(
 
 def springs(job: Job) -> Path:
     """Fit the spring model to the RMSF in atlas.npz."""
-    model = _start(SpringModel, lambda: SpringModel(SpringConfig()), job)
+    model = _start(SpringModel, job)
     chains = read_atlas(job.data)
     return _train(
         model,
@@ -133,7 +144,7 @@ def springs(job: Job) -> Path:
 
 def atoms(job: Job) -> Path:
     """Fit the atom model to the first 2,000 training chains that have side chains."""
-    model = _start(AtomModel, lambda: AtomModel(AtomConfig()), job)
+    model = _start(AtomModel, job)
     chains = [chain for chain in read_chains(job.data) if chain.has_side_chains]
     return _train(
         model,
@@ -147,9 +158,8 @@ def atoms(job: Job) -> Path:
 
 def projection(job: Job) -> Path:
     """Fit the projection of ESM-2's attention maps to 160 chains. It always starts anew."""
-    _refuse_to_replace(Projection, job)
-    torch.manual_seed(job.seed)
-    model, rng = Projection(ProjectionConfig()), np.random.default_rng(job.seed)
+    model = _start(Projection, dataclasses.replace(job, from_scratch=True))
+    rng = np.random.default_rng(job.seed)
     chains = [chain for chain in read_chains(job.data) if 60 <= len(chain.sequence) <= 300]
     chains = _rows(chains, "train", job)
     chosen, samples = rng.permutation(len(chains))[:160], []
@@ -165,10 +175,26 @@ def projection(job: Job) -> Path:
     return model.save(job.output)
 
 
+def _library(job: Job) -> Library:
+    return library(job.output if any(job.output.glob("*.safetensors")) else None)
+
+
 def _embedder_and_cache(job: Job) -> tuple[Embedder, FeatureCache]:
-    has_own = any(job.output.glob("*.safetensors"))
-    embedder, key = library(job.output if has_own else None).embedder(job.embedder)
+    embedder, key = _library(job).embedder(job.embedder)
     return embedder, FeatureCache(job.cache, key)
+
+
+def _check_cached(chains: Sequence[Chain], cache: FeatureCache, job: Job) -> Embedding:
+    """Refuse a cache with no training chain in it. Returns a sample of what it holds."""
+    for chain in _rows(chains, "train", job):
+        if chain.sequence in cache:
+            return cache.read(chain.sequence)
+    raise InputError(f"{job.cache} has too few of these chains; run `eigenfold train features`")
+
+
+def _check_features(model: Trunk, cache: FeatureCache) -> None:
+    if model.config.embedder_key != cache.key:
+        raise InputError("the trunk was trained on other features; train one --from-scratch")
 
 
 def features(job: Job) -> Path:
@@ -186,29 +212,60 @@ def features(job: Job) -> Path:
 
 
 def trunk(job: Job) -> Path:
-    """Fit the trunk to whatever chains the cache holds."""
+    """Fit the trunk to whatever chains the cache holds, but for the calibration chains."""
     _, cache = _embedder_and_cache(job)
-    chains = [c for c in read_chains(job.data) if c.split == "train" or c.sequence in cache]
-    cached = [chain for chain in _rows(chains, "train", job) if chain.sequence in cache]
-    if not cached:
-        raise InputError(
-            f"{job.cache} has none of these chains; run `eigenfold train features` first"
-        )
+    chains = [
+        chain
+        for chain in read_chains(job.data)
+        if (not chain.is_calibration if chain.split == "train" else chain.sequence in cache)
+    ]
+    example = _check_cached(chains, cache, job)
+    widths = {"single_in": example.single.shape[-1], "pair_in": example.pair.shape[-1]}
+    model = _start(Trunk, job, embedder=job.embedder, embedder_key=cache.key, **widths)
+    _check_features(model, cache)
+    task = functools.partial(TrunkTask, model, cache)
+    return _train(model, task, chains, job, steps=9000, rate=2e-3)
 
-    def fresh() -> Trunk:
-        example = cache.read(cached[0].sequence)
-        return Trunk(
-            TrunkConfig(
-                embedder=job.embedder,
-                embedder_key=cache.key,
-                single_in=example.single.shape[-1],
-                pair_in=example.pair.shape[-1],
-            )
-        )
 
-    model = _start(Trunk, fresh, job)
-    if model.config.embedder_key != cache.key:
-        raise InputError("the trunk to resume was trained on other features; add --from-scratch")
+def _unseen(
+    job: Job,
+) -> tuple[list[Chain], Callable[[Sequence[Chain]], Iterator[tuple[Chain, Prediction]]]]:
+    """The cached chains that the trunk has not trained on, and a way to predict some of them."""
+    (_, cache), model = _embedder_and_cache(job), _library(job).network(Trunk)
+    _check_features(model, cache)
+    chains = [c for c in read_chains(job.data) if c.is_calibration or c.split == "valid"]
+    _check_cached(chains, cache, job)
+
+    def predicted(rows: Sequence[Chain]) -> Iterator[tuple[Chain, Prediction]]:
+        for index, chain in enumerate(rows, 1):
+            yield chain, model(cache.read(chain.sequence), [chain.sequence])
+            job.progress("Folding", index / len(rows))
+
+    return [chain for chain in chains if chain.sequence in cache], predicted
+
+
+def confidence(job: Job) -> Path:
+    """Fit the confidence head to the errors of folds of the calibration chains."""
+    head, (chains, predicted) = _start(ConfidenceHead, job), _unseen(job)
     return _train(
-        model, lambda rows: TrunkTask(model, cache, rows), chains, job, steps=9000, rate=2e-3
+        head,
+        lambda rows: ConfidenceTask(head, predicted(rows), job.seed),
+        chains,
+        job,
+        steps=1500,
+        rate=4e-3,
+    )
+
+
+def score(job: Job) -> Path:
+    """Fit the score network on the first 120 calibration chains of up to 220 residues."""
+    network, (chains, predicted) = _start(ScoreNetwork, job), _unseen(job)
+    chains = [chain for chain in chains if len(chain.sequence) <= 220]
+    return _train(
+        network,
+        lambda rows: ScoreTask(network, predicted(rows[:120])),
+        chains,
+        job,
+        steps=2500,
+        rate=8e-3,
     )

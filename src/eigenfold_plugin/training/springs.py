@@ -44,7 +44,7 @@ class SpringTask:
         odds = np.array([min(1, _TYPICAL_LENGTH / len(each[2])) ** 2 for each in self.examples])
         self.odds = odds / odds.sum()
 
-    def loss(self, rng: np.random.Generator) -> Tensor:
+    def loss(self, rng: np.random.Generator, done: float) -> Tensor:
         """The error in log RMSF, plus one minus the correlation."""
         whole, bare, rmsf = self.examples[rng.choice(len(self.odds), p=self.odds)]
         inputs = bare if rng.random() < _CA_ONLY_SHARE else whole

@@ -1,0 +1,101 @@
+"""Scoring anyone's structures: by the model's ELBO, and against a reference."""
+
+import os
+from typing import NamedTuple
+
+import numpy as np
+
+from eigenfold_plugin import metrics, sources
+from eigenfold_plugin.api import library
+from eigenfold_plugin.ensemble import Ensemble, load
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.model.library import Library
+from eigenfold_plugin.molecule import sequence
+from eigenfold_plugin.molecule.alignment import trace_on_sequence
+from eigenfold_plugin.molecule.topology import Topology
+
+_METRICS = (metrics.tm_score, metrics.gdt_ts, metrics.gdt_ha, metrics.lddt, metrics.rmsd)
+_TRACES_AT_ONCE = 50
+
+
+class Score(NamedTuple):
+    """One structure's scores; None for those not asked for. All are on CA atoms, RMSD in Å."""
+
+    name: str
+    elbo: float | None = None
+    tm_score: float | None = None
+    gdt_ts: float | None = None
+    gdt_ha: float | None = None
+    lddt: float | None = None
+    rmsd: float | None = None
+
+
+class _Structure(NamedTuple):
+    name: str
+    topology: Topology
+    trace: np.ndarray
+
+
+def _structures(source: sources.Source) -> list[_Structure]:
+    name = "frame"
+    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+        name, source = f"{source} frame", load(source)
+    if isinstance(source, Ensemble):
+        return [
+            _Structure(f"{name} {index}", source.topology, trace)
+            for index, trace in enumerate(source.traces)
+        ]
+    molecule = sources.read(source)
+    return [_Structure(molecule.name, molecule.topology, molecule.trace)]
+
+
+def _elbos(structures: list[_Structure], models: Library) -> list[float]:
+    import torch
+
+    from eigenfold_plugin.model.folder import Folder
+
+    first = structures[0]
+    for each in structures:
+        if each.topology.sequences != first.topology.sequences:
+            raise InputError(
+                f"{each.name} and {first.name} differ in sequence or gaps, so their ELBOs cannot "
+                "be compared; score them apart, or leave the ELBO out"
+            )
+    sequence.check_length(len(first.trace), first.name)
+    folder = Folder(first.topology, models.predict(first.topology))
+    traces = torch.from_numpy(np.stack([each.trace for each in structures]))
+    return torch.cat([folder.elbo(batch) for batch in traces.split(_TRACES_AT_ONCE)]).tolist()
+
+
+def score(
+    *structures: sources.Source,
+    reference: sources.Source | None = None,
+    elbo: bool = True,
+    weights: str | os.PathLike[str] | None = None,
+) -> list[Score]:
+    """Score structures, or each frame of ensembles and run folders.
+
+    Args:
+        structures: Anything that `generate` takes as a structure, an Ensemble, or a run folder.
+        reference: A structure to compare with. Residues are matched by sequence alignment, and
+            those of the reference that a structure lacks count against it.
+        elbo: Whether to compute the ELBO, which needs ESM-2 and one sequence for all structures.
+        weights: A folder from `eigenfold train`, whose networks replace the shipped ones.
+    """
+    found = [each for source in structures for each in _structures(source)]
+    if not found or (reference is None and not elbo):
+        raise InputError("nothing to score: give structures, and a reference or the ELBO")
+    against: list[list[float]] = [[] for _ in found]
+    if reference is not None:
+        truth = sources.read(reference)
+        for row, each in zip(against, found, strict=True):
+            letters = "".join(truth.topology.sequences)
+            model = trace_on_sequence(
+                each.topology, each.trace, letters, f"{each.name} and {truth.name}"
+            )
+            row += (metric(model, truth.trace) for metric in _METRICS)
+    elbos = _elbos(found, library(weights)) if elbo else [None] * len(found)
+    return [
+        Score(each.name, value, *row)
+        for each, value, row in zip(found, elbos, against, strict=True)
+    ]
