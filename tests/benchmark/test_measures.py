@@ -1,0 +1,87 @@
+import gzip
+import json
+
+import pytest
+from proteins import UBIQUITIN, pdb_text, records, ubiquitin, write_data
+
+import eigenfold_plugin as ef
+from eigenfold_plugin.benchmark import speed
+from eigenfold_plugin.cli import main
+from eigenfold_plugin.model.library import Library
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def measure(tmp_path, monkeypatch, sharp):
+    monkeypatch.setattr(Library, "predict", lambda *_: sharp)
+
+    def run(*arguments):
+        assert main(["benchmark", *map(str, arguments), "--json", str(tmp_path / "out.json")]) == 0
+        return json.loads((tmp_path / "out.json").read_text())
+
+    return run
+
+
+def write_set(folder, table, **structures):
+    (folder / "references").mkdir(parents=True)
+    for name, content in table.items():
+        (folder / name).write_text(content.replace("SEQUENCE", ubiquitin().topology.sequences[0]))
+    for name, atoms in structures.items():
+        (folder / "references" / f"{name}.pdb.gz").write_bytes(
+            gzip.compress(pdb_text(atoms).encode())
+        )
+
+
+def test_geometry(measure):
+    figures = measure("geometry", UBIQUITIN)
+    assert figures["d_residues"] == 0
+    assert figures["Particles in OpenMM's amber14 system"] == 1231
+
+
+def test_flexibility_sees_a_wrong_amplitude(measure, tmp_path):
+    write_data(tmp_path / "data")
+    figures = measure("flexibility", tmp_path / "data", "-g", "gnm")
+    assert figures["Chains"] == 1
+    assert figures["RMSF r, median"] > 0.7
+    assert figures["RMSF over MD's, median"] < 0.6
+
+
+def test_the_atom_model_beats_its_ablation(measure):
+    figures = measure("atoms", UBIQUITIN.parent)
+    with_it, without = (
+        figures[f"{each} the atom model: N, C, O RMSD (Å)"] for each in ("With", "Without")
+    )
+    assert with_it < 0.3 < without
+
+
+def test_folding_is_scored_on_the_resolved_residues(measure, tmp_path):
+    gapped = [r for r in records(ubiquitin()) if r.number not in (1, 2, 30, 31, 32)]
+    write_set(tmp_path / "cameo", {"targets.csv": "name,sequence\na,SEQUENCE\n"}, a=gapped)
+    figures = measure("folding", tmp_path)
+    assert figures["TM-score, mean"] > 0.97
+    assert figures["RMSD, mean"] < 0.5
+
+
+def test_two_states_that_differ_thermally_are_foreseen(measure, tmp_path):
+    moved = ef.Molecule(
+        name="",
+        topology=ubiquitin().topology,
+        positions=ef.generate(UBIQUITIN, 1, seed=1).positions[0],
+    )
+    for name in ("apo_holo", "fold_switch"):
+        table = {"pairs.csv": "name,other,sequence\na,b,SEQUENCE\n"}
+        write_set(tmp_path / name, table, a=records(ubiquitin()), b=records(moved))
+    figures = measure("two-states", tmp_path)
+    assert figures["Apo/holo: flexibility r, mean per target"] > 0.5
+    assert figures["Fold switch: TM_ens, mean"] > 0.8
+
+
+def test_speed_names_the_peers_that_it_lacks(measure, monkeypatch, capsys):
+    monkeypatch.setattr(speed, "find_spec", lambda _: None)
+    monkeypatch.setattr(speed, "_FROM_STRUCTURE", 2)
+    monkeypatch.setattr(speed, "_FROM_SEQUENCE", 2)
+    figures = measure("speed", UBIQUITIN)
+    assert figures["Residues"] == 76
+    assert "100 frames from the sequence (s)" in figures
+    assert "prody, transformers" in capsys.readouterr().err

@@ -1,0 +1,95 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from proteins import UBIQUITIN, helix, pdb_text, records, ubiquitin
+
+import eigenfold_plugin as ef
+from eigenfold_plugin.cli import main
+from eigenfold_plugin.model.library import Library
+
+
+def run(*arguments):
+    try:
+        return main(list(map(str, arguments)))
+    except SystemExit as stop:
+        return stop.code
+
+
+def test_sample_writes_what_the_api_gives_and_never_overwrites_unasked(tmp_path, ensemble, capsys):
+    command = ("sample", UBIQUITIN, "-n", 20, "--seed", 0, "-o", tmp_path)
+    assert run(*command) == 0
+    assert "20 frames of 76 residues" in capsys.readouterr().out
+    np.testing.assert_allclose(ef.load(tmp_path).positions, ensemble.positions, atol=1e-3)
+    assert run(*command, "-g", "gnm") == 2
+    assert run(*command, "-g", "gnm", "-T", 100, "--overwrite") == 0
+    settings = json.loads((tmp_path / "run.json").read_text())["settings"]
+    assert (settings["generator"], settings["temperature"]) == ("gnm", 100)
+
+
+def test_each_record_gets_a_folder_and_a_bad_one_stops_no_other(
+    tmp_path, monkeypatch, sharp, capsys
+):
+    monkeypatch.setattr(Library, "predict", lambda *_: sharp)
+    (sequence,) = ubiquitin().topology.sequences
+    (tmp_path / "in.fasta").write_text(f">one\n{sequence}\n>bad\nMK?L\n>../two\n{sequence}\n")
+    assert run("sample", tmp_path / "in.fasta", "-n", 1, "-o", tmp_path / "out") == 2
+    assert sorted(path.parent.name for path in tmp_path.glob("out/*/run.json")) == ["one", "two"]
+    printed = capsys.readouterr()
+    assert "bad: '?' at position 3" in printed.err
+    assert "Mean pLDDT" in printed.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (("sample", "missing.pdb", "-o", "out"), "missing.pdb: no such file"),
+        (("sample", UBIQUITIN), "--output"),
+        (("sample", UBIQUITIN, "-o", "out", "-n", "many"), "many"),
+        (("sample", UBIQUITIN, "-o", UBIQUITIN / "out"), "not a writable folder"),
+        (("sample", "ACGTACGTACGT", "-o", "out"), "nucleotide"),
+        (("score", UBIQUITIN, "--no-elbo"), "nothing to score"),
+        (("score", ".", "--no-elbo", "-r", UBIQUITIN), "not a finished run"),
+        (("train", "springs", "--data", "nowhere"), "atlas.npz"),
+        (("train", "atoms", "--data", ".", "--steps", 0), "whole number"),
+        (("train", "atoms", "--data", ".", "--from-scratch", "--config", '{"size": 1}'), "size"),
+        (("benchmark", "folding", "."), "neither"),
+        (("fold",), "invalid choice"),
+    ],
+)
+def test_errors_are_one_line_with_status_2(tmp_path, monkeypatch, capsys, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    assert run(*arguments) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert line.startswith("eigenfold: error: ")
+    assert cause in line
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("command", ["sample", "score", "plugins", "train", "benchmark"])
+def test_help_shows_an_example(command, capsys):
+    assert run(command, "--help") == 0
+    assert f"examples:\n  eigenfold {command}" in capsys.readouterr().out
+
+
+def test_plugins_lists_the_built_ins(capsys):
+    assert run("plugins") == 0
+    rows = [line.split()[:3] for line in capsys.readouterr().out.splitlines()]
+    assert all(["generator", name, "builtin"] in rows for name in ("eigenfold", "gnm", "anm"))
+
+
+def test_score_matches_residues_and_prints_names_as_they_are(tmp_path, capsys):
+    path = tmp_path / "[red]part.pdb"
+    path.write_text(
+        pdb_text(r._replace(number=r.number + 7) for r in records(ubiquitin()) if r.number > 19)
+    )
+    shutil.copy(UBIQUITIN, tmp_path / "whole.pdb")
+    assert run("score", path, tmp_path / "whole.pdb", "-r", UBIQUITIN, "--no-elbo") == 0
+    _, part, whole = (line.split() for line in capsys.readouterr().out.splitlines())
+    assert (part[0], part[1], part[-1], whole[1]) == (str(path), "0.750", "0.000", "1.000")
+
+    assert run("score", path, UBIQUITIN) == 2
+    assert "differ in sequence" in capsys.readouterr().err
+    with pytest.raises(ef.InputError, match="different proteins"):
+        ef.score(helix(), reference=UBIQUITIN, elbo=False)

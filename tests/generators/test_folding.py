@@ -1,0 +1,85 @@
+import huggingface_hub
+import numpy as np
+import pytest
+import torch
+from proteins import ROOT, UBIQUITIN, amber_system, assert_sound, ubiquitin
+
+import eigenfold_plugin as ef
+from eigenfold_plugin.model import embedder, esm
+from eigenfold_plugin.model.library import Library
+
+FASTA = ROOT / "examples" / "ubiquitin.fasta"
+HAS_ESM = isinstance(
+    huggingface_hub.try_to_load_from_cache(
+        esm.REPOSITORY, "model.safetensors", revision=esm.REVISION
+    ),
+    str,
+)
+
+
+@pytest.fixture
+def knowing(monkeypatch, sharp):
+    monkeypatch.setattr(Library, "predict", lambda *_: sharp)
+
+
+@pytest.fixture
+def guessing(monkeypatch):
+    """The shipped trunk on meaningless features, which gives the worst folds that it can."""
+
+    def embed(_, sequence):
+        n, generator = len(sequence), torch.Generator().manual_seed(0)
+        single, pair = (
+            torch.randn(*shape, generator=generator) for shape in ((n, 1280), (n, n, 64))
+        )
+        return ef.Embedding(single, 0.5 * pair)
+
+    monkeypatch.setattr(embedder.EsmEmbedder, "__call__", embed)
+
+
+def test_folds_become_sound_frames_with_thermal_motion(knowing):
+    warm, cold = (ef.generate(FASTA, 20, seed=0, temperature=kelvin) for kelvin in (300, 0))
+    assert_sound(warm)
+    assert warm.kind == "predicted"
+    assert np.median(warm.rmsf) > 2 * np.median(cold.rmsf) > 0
+    assert ef.metrics.rmsd(warm.best[warm.topology.tokens.centre], ubiquitin().trace) < 0.5
+    np.testing.assert_allclose(cold.ranked().positions[0], cold.best, atol=1e-3)
+    assert warm.notices == ()
+
+
+def test_the_same_seed_gives_the_same_folds(guessing):
+    first, again, other = (ef.generate(FASTA, 2, seed=seed).positions for seed in (3, 3, 4))
+    np.testing.assert_array_equal(first, again)
+    assert np.abs(first - other).max() > 1
+
+
+@pytest.mark.parametrize("sequence", ["MKVL", "MKPLAWGHFYCE:MKPLAWGHFYCE:GSRD", FASTA])
+def test_even_guessed_folds_are_sound_and_run_in_openmm(guessing, sequence):
+    ensemble = ef.generate(sequence, 20, seed=0)
+    assert_sound(ensemble)
+    topology, frames = ensemble.to_openmm()
+    assert amber_system(topology, frames[0])[1].getNumParticles() > len(ensemble.best)
+    assert ("interface is a guess" in " ".join(ensemble.notices)) == (":" in str(sequence))
+
+
+def test_a_doubtful_fold_says_so(monkeypatch, vague):
+    monkeypatch.setattr(Library, "predict", lambda *_: vague)
+    assert "Give a structure instead" in ef.generate(FASTA, 1, seed=0).notices[0]
+
+
+def test_scores_order_structures_as_their_errors_do(knowing):
+    shaken = ef.generate(UBIQUITIN, 2, seed=0, temperature=1000)
+    true, *others = ef.score(UBIQUITIN, shaken, reference=UBIQUITIN)
+    assert (true.tm_score, true.lddt) == pytest.approx((1, 1))
+    assert all(each.elbo < true.elbo and each.tm_score < 0.98 for each in others)
+
+
+@pytest.mark.skipif(not HAS_ESM, reason="ESM-2 is not downloaded")
+def test_the_shipped_weights_fold_ubiquitin():
+    ensemble = ef.generate(FASTA, 5, seed=0, temperature=0)
+    assert_sound(ensemble)
+    assert not ensemble.confidence.is_low
+    # The beta-grasp fold: two hairpins, and the first strand beside the last.
+    trace = ensemble.ranked().traces[0]
+    for first, second in [(3, 15), (5, 13), (4, 66), (6, 68), (42, 70), (44, 68)]:
+        assert np.linalg.norm(trace[first - 1] - trace[second - 1]) < 7.5
+    assert ensemble.confidence.plddt[-1] < ensemble.confidence.plddt[25]

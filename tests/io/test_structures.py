@@ -1,0 +1,107 @@
+import gzip
+
+import gemmi
+import MDAnalysis
+import numpy as np
+import pytest
+from proteins import assert_same_protein, helix, pdb_text, records
+
+from eigenfold_plugin import InputError, sources
+from eigenfold_plugin.io import text
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def clean():
+    return pdb_text(records(helix()))
+
+
+def two_models():
+    return f"MODEL 1\n{clean()}ENDMDL\nMODEL 2\n{pdb_text(records(helix(), (9, 9, 9)))}ENDMDL\n"
+
+
+def as_mmcif():
+    structure = gemmi.read_pdb_string(clean())
+    structure.setup_entities()
+    structure.assign_label_seq_id(force=True)
+    return structure.make_mmcif_document().as_string()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.PDB", lambda: clean().encode()),
+        ("a.ent.gz", lambda: gzip.compress(clean().encode())),
+        ("a.pdb", lambda: clean().replace("\n", "\r\n").encode("utf-8-sig")),
+        ("a.pdb", lambda: "\n".join(line[:54] for line in clean().splitlines()).encode()),
+        ("a.pdb", lambda: ("REMARK 1.5 Å\nNOVEL RECORD\n" + clean()).encode("latin-1")),
+        ("a.pdb", lambda: clean().replace("HIS A", "HISEA").encode()),
+        ("a.pdb", lambda: two_models().encode()),
+        ("a.cif", lambda: as_mmcif().encode()),
+    ],
+    ids=["upper", "gzip", "windows", "short", "latin", "four-letter", "models", "mmcif"],
+)
+def test_a_file_as_users_save_it_gives_the_clean_result(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content())
+    molecule = sources.read(tmp_path / name)
+    assert_same_protein(molecule, helix())
+    assert set(molecule.topology.tokens.chain) == {"A"}
+
+
+def test_a_wrapped_gro_file_is_read_whole(tmp_path):
+    (tmp_path / "a.pdb").write_text(clean())
+    universe = MDAnalysis.Universe(tmp_path / "a.pdb")
+    universe.dimensions = [40, 40, 50, 90, 90, 90]
+    universe.atoms.wrap()
+    universe.atoms.write(tmp_path / "a.gro")
+    positions = sources.read(tmp_path / "a.gro").positions
+    np.testing.assert_allclose(
+        positions - positions[0], helix().positions - helix().positions[0], atol=0.011
+    )
+
+
+def test_numbers_past_9999_are_read(tmp_path):
+    content = clean().replace("A  20 ", "AA000 ").replace("A  21 ", "A10001")
+    (tmp_path / "a.pdb").write_text(content)
+    assert sources.read(tmp_path / "a.pdb").topology.tokens.number[-2:].tolist() == [10000, 10001]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.pdb", lambda: b"", "empty"),
+        ("a.pdb", lambda: bytes(range(256)), "binary"),
+        ("a.pdb", lambda: clean().encode()[:-30], "ends early"),
+        ("a.pdb", lambda: b"<html>404</html>", "no protein"),
+        ("a.pdb.gz", lambda: gzip.compress(clean().encode())[:200], "ended"),
+        ("a.cif", lambda: b"loop_ nonsense", "mmCIF"),
+        ("a.cif", lambda: b"data_a\n_entry.id a\n", "no protein"),
+        ("a.gro", lambda: b"title\n5\n    1ALA      N    1   0.1", "GRO"),
+        ("a.xtc", lambda: b"x", "extension"),
+        ("a.fasta", lambda: b">only a header\n", "at least 4"),
+    ],
+)
+def test_bad_files_are_refused_by_name_and_cause(tmp_path, name, content, cause):
+    (tmp_path / name).write_bytes(content())
+    with pytest.raises(InputError, match=f"{name}.*{cause}"):
+        sources.read(tmp_path / name)
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "a.pdb").write_text(clean())
+    monkeypatch.setattr(text, "MAX_BYTES", 100)
+    with pytest.raises(InputError, match="limit"):
+        sources.read(tmp_path / "a.pdb")
+
+
+def test_fasta_headers_become_safe_distinct_names(tmp_path):
+    (tmp_path / "a.fa").write_text(
+        ">../../etc x\nmkv\n\nla*\n>sp|P1|X\nGHIK\n>SP|p1|x\nWWWW\n>\nYYYY"
+    )
+    found = {
+        name: parse().topology.sequences
+        for name, parse in sources.targets(tmp_path / "a.fa").items()
+    }
+    assert found == {"etc": ["MKVLA"], "sp_P1_X": ["GHIK"], "SP_p1_x_3": ["WWWW"], "a": ["YYYY"]}
+    with pytest.raises(InputError, match="found 4"):
+        sources.read(tmp_path / "a.fa")

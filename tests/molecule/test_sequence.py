@@ -1,0 +1,44 @@
+import pytest
+
+from eigenfold_plugin import InputError
+from eigenfold_plugin.molecule.sequence import from_sequence
+
+
+def test_case_spaces_numbers_and_a_stop_are_ignored():
+    molecule = from_sequence(" 1 mqif vktl\n 9 TGK*\n")
+    assert molecule.topology.sequences == ["MQIFVKTLTGK"]
+    assert molecule.notices == ()
+
+
+def test_a_colon_separates_chains():
+    topology = from_sequence("MKVL:GHIKW").topology
+    assert "".join(topology.tokens.chain) == "AAAABBBBB"
+    assert topology.tokens.number.tolist() == [1, 2, 3, 4, 1, 2, 3, 4, 5]
+    assert (topology.atoms.name == "OXT").sum() == 2
+    assert len(topology.token_bonds) == 7
+
+
+def test_rare_letters_are_mapped_with_a_notice():
+    molecule = from_sequence("MXBZJUO")
+    assert molecule.topology.sequences == ["MADELCK"]
+    assert len(molecule.notices) == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("MKV-LA", "'-' at position 4"),
+        ("MKV*LA", r"'\*' at position 4"),
+        ("ATGGCGTACGTTAGC", "nucleotide"),
+        ("", "at least 4"),
+        ("MKVL:", "at least 4"),
+        ("MK" * 501, "limit"),
+    ],
+)
+def test_refusals_name_the_cause(text, cause):
+    with pytest.raises(InputError, match=cause):
+        from_sequence(text)
+
+
+def test_simple_repeats_are_not_taken_for_dna():
+    assert from_sequence("GA" * 10).topology.sequences == ["GA" * 10]

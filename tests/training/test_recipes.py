@@ -1,0 +1,147 @@
+import types
+
+import numpy as np
+import pytest
+import torch
+from proteins import UBIQUITIN, helix, ubiquitin, write_data
+
+import eigenfold_plugin as ef
+from eigenfold_plugin.cli import main
+from eigenfold_plugin.elastic.network import BOLTZMANN
+from eigenfold_plugin.model.atoms import AtomModel
+from eigenfold_plugin.model.embedder import Projection
+from eigenfold_plugin.model.springs import SpringModel, graph, network_of
+from eigenfold_plugin.training import recipes
+from eigenfold_plugin.training.chains import Chain, read_atlas
+from eigenfold_plugin.training.feature_cache import FeatureCache
+from eigenfold_plugin.training.springs import predicted_rmsf
+
+TINY_TRUNK = (
+    '{"single_width": 16, "pair_widths": [16, 16], "triangle_widths": [4, 4],'
+    ' "blocks_down": [1, 1], "blocks_up": [0, 0]}'
+)
+
+
+def knowing_embedder(sequence):
+    """Features that give away ubiquitin's distances, whatever the sequence."""
+    trace = torch.from_numpy(ubiquitin().trace).float()
+    distance = torch.cdist(trace, trace)[..., None]
+    return ef.Embedding(trace / 10, torch.tanh((distance - torch.arange(4, 36, 4)) / 4))
+
+
+@pytest.fixture
+def train(tmp_path):
+    write_data(tmp_path / "data")
+
+    def run(recipe, *options):
+        places = [
+            "--data",
+            tmp_path / "data",
+            "-o",
+            tmp_path / "weights",
+            "--cache",
+            tmp_path / "cache",
+        ]
+        return main(["train", recipe, *map(str, [*places, *options])])
+
+    return run
+
+
+def test_rmsf_and_its_gradient_are_those_of_the_modes():
+    inputs = graph(helix())
+    stiffness = SpringModel.load()(inputs).requires_grad_()
+
+    def exact(values):
+        modes = ef.all_modes(network_of(inputs, values))
+        variances = (modes.eigenvectors**2 / modes.eigenvalues).sum(1).reshape(-1, 3).sum(1)
+        return np.sqrt(BOLTZMANN * 300 * variances)
+
+    rmsf = predicted_rmsf(inputs, stiffness)
+    np.testing.assert_allclose(rmsf.detach(), exact(stiffness), rtol=1e-3)
+    rmsf[0].backward()
+    step = 1e-3 * stiffness.detach() * torch.linspace(-1, 2, len(stiffness))
+    change = exact(stiffness + step)[0] - exact(stiffness)[0]
+    assert (stiffness.grad @ step).item() == pytest.approx(change, rel=0.02)
+
+
+def test_springs_learn_and_short_runs_add_up(train, tmp_path, capsys):
+    chain = read_atlas(tmp_path / "data")[0]
+    inputs = graph(chain.molecule())
+
+    def error():
+        predicted = predicted_rmsf(inputs, SpringModel.load(tmp_path / "weights")(inputs))
+        return np.abs(np.log(predicted.numpy() / chain.rmsf)).mean()
+
+    errors = [error()]
+    for _ in range(2):
+        assert train("springs", "--steps", 25) == 0
+        errors.append(error())
+    assert errors[2] < errors[1] < 0.7 * errors[0]
+    assert train("springs", "--from-scratch") == 2
+    assert "would replace it" in capsys.readouterr().err
+    own, shipped = (
+        ef.generate(UBIQUITIN, 2, seed=0, weights=each) for each in (tmp_path / "weights", None)
+    )
+    assert own.provenance["weights"]["springs"] != shipped.provenance["weights"]["springs"]
+
+
+def test_the_atom_model_learns_from_a_folder_of_structures(train, tmp_path):
+    assert train("atoms", "--data", UBIQUITIN.parent, "--from-scratch", "--steps", 60) == 0
+    own, shipped = (
+        AtomModel.load(each).guess(ubiquitin().topology, ubiquitin().trace)
+        for each in (tmp_path / "weights", None)
+    )
+    assert np.cos(own.turns - shipped.turns)[:-1].mean() > 0.85
+
+
+def test_the_projection_keeps_the_map_that_knows_distances(train, tmp_path, monkeypatch):
+    def language_model(sequence, on_attention):
+        maps = torch.rand(12, 76, 76) / 100
+        maps[5] = (1 - knowing_embedder(sequence).pair[..., 2]) / 100
+        on_attention(0, maps)
+
+    monkeypatch.setattr(recipes, "language_model", lambda: language_model)
+    assert train("projection", "--steps", 120, "--config", '{"n_maps": 12, "n_channels": 1}') == 0
+    assert Projection.load(tmp_path / "weights").linear.weight.abs().argmax() == 5
+
+
+def test_a_plugins_embedder_trains_a_whole_model(train, tmp_path, registry, capsys):
+    hook = ef.hookimpl(lambda: {"knowing": lambda _: knowing_embedder})
+    registry.register(types.SimpleNamespace(eigenfold_embedders=hook), "test")
+    own = ("--embedder", "knowing")
+    assert train("trunk", *own) == 2
+    assert "train features" in capsys.readouterr().err
+    assert train("features", *own) == 0
+    assert train("trunk", *own) == 2
+    assert "other features" in capsys.readouterr().err
+    assert (
+        train(
+            "trunk", *own, "--from-scratch", "--config", TINY_TRUNK, "--steps", 150, "--rate", 0.02
+        )
+        == 0
+    )
+    for recipe in ("confidence", "score"):
+        assert train(recipe, *own, "--steps", 2) == 0
+
+    sequence = ubiquitin().topology.sequences[0]
+    ensemble = ef.generate(sequence, 2, seed=0, temperature=0, weights=tmp_path / "weights")
+    assert ef.metrics.tm_score(ensemble.ranked().traces[0], ubiquitin().trace) > 0.7
+
+
+def test_the_cache_stops_at_its_cap_and_gives_back_what_it_took(tmp_path):
+    cache, sequences = FeatureCache(tmp_path, "key"), ["AAAA", "CCCC", "DDDD"]
+    cache.fill(sequences, knowing_embedder, max_bytes=100_000)
+    kept = [each for each in sequences if each in cache]
+    assert len(kept) == 2
+    np.testing.assert_allclose(
+        cache.read(kept[0], slice(3, 9)).pair, knowing_embedder("").pair[3:9, 3:9], atol=0.04
+    )
+
+
+def test_about_a_tenth_of_chains_are_kept_for_calibration():
+    letters = np.random.default_rng(0).choice(list("ACDEFG"), (2000, 20))
+    chains = [
+        Chain(name="", sequence="".join(row), split="train", positions=np.zeros(0))
+        for row in letters
+    ]
+    assert np.mean([chain.is_calibration for chain in chains]) == pytest.approx(0.1, abs=0.02)
