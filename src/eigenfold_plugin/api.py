@@ -27,10 +27,10 @@ MAX_TEMPERATURE = 3000.0
 _RECORDED_PACKAGES = ("eigenfold-plugin", "numpy", "scipy", "numba", "torch")
 
 
-def library(weights: str | os.PathLike[str] | None = None) -> Library:
+def library(weights: str | os.PathLike[str] | None = None, progress: Progress = silent) -> Library:
     """The networks in a folder of weights, or the shipped ones."""
     find = functools.partial(plugins.installed().find, "embedder")
-    return Library(None if weights is None else Path(weights), find)
+    return Library(None if weights is None else Path(weights), find, progress)
 
 
 def _check(n_samples: int, seed: int, temperature: float) -> None:
@@ -94,7 +94,7 @@ def generate(
         temperature=float(temperature),
         rng=np.random.default_rng(seed),
         spring_law=None if spring_law is None else registry.find("spring law", spring_law),
-        models=library(weights),
+        models=library(weights, progress),
         progress=progress,
     )
     molecule = sources.read(source)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eigenfold_plugin.molecule.topology import Topology
+
 LOW_PLDDT = 70.0
 MAX_ERROR = 31.75
 
@@ -28,3 +30,8 @@ class Confidence:
     def is_low(self) -> bool:
         """Whether the mean pLDDT is under 70, where the fold itself is often wrong."""
         return bool(self.plddt.mean() < LOW_PLDDT)
+
+
+def b_factors(confidence: Confidence | None, topology: Topology) -> np.ndarray:
+    """What goes in each token's B-factor column: its pLDDT, or 0 if nothing was predicted."""
+    return confidence.plddt if confidence else np.zeros(len(topology.tokens))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from eigenfold_plugin.confidence import Confidence
+from eigenfold_plugin.confidence import Confidence, b_factors
 from eigenfold_plugin.molecule.topology import Topology
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ class Ensemble:
         """A Universe with elements, bonds, the input's labels and its own copy of the frames."""
         from eigenfold_plugin.adapters.mdanalysis import to_universe
 
-        return to_universe(self.topology, self.positions)
+        return to_universe(self.topology, self.positions, b_factors(self.confidence, self.topology))
 
     def to_openmm(self) -> tuple[app.Topology, list[unit.Quantity]]:
         """An OpenMM topology, ready for `Modeller.addHydrogens`, and each frame's positions."""

@@ -18,8 +18,8 @@ from eigenfold_plugin.molecule import geometry
 
 LDDT_TOLERANCES = (0.5, 1.0, 2.0, 4.0)
 _MAX_PAIRS = 90
-_N_REFITS = 8
-_STARTS_PER_LENGTH = 24
+_N_REFITS = 12
+_STARTS_PER_LENGTH = 40
 
 
 def _matched(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray, np.ndarray, int]:
@@ -41,16 +41,23 @@ def _fragments(n: int) -> np.ndarray:
         starts = np.unique(np.linspace(0, n - length, _STARTS_PER_LENGTH).astype(int))
         offset = np.arange(n) - starts[:, None]
         masks.append((offset >= 0) & (offset < length))
-    return np.concatenate(masks).astype(float)
+    return np.concatenate(masks)
 
 
-def _search(model: np.ndarray, reference: np.ndarray, scale: float) -> np.ndarray:
-    """Distances (fits, n) under fits that each climb to a maximum of Σ 1 / (1 + (d/scale)²)."""
-    weights, tried = _fragments(len(model)), []
-    for _ in range(_N_REFITS):
-        distances = geometry.distance(geometry.superpose(model, reference, weights), reference)
-        weights = (1 + (distances / scale) ** 2) ** -2
-        tried.append(distances)
+def _search(model: np.ndarray, reference: np.ndarray, length: int) -> np.ndarray:
+    """Distances (fits, n) under many fits, each refitted on the points that it brings close.
+
+    The cutoffs are those of the TMscore program, so that the two find the same optima.
+    """
+    chosen, tried = _fragments(len(model)), []
+    cutoff = np.clip(tm_scale(length), 4.5, 8)
+    for refit in range(_N_REFITS):
+        fitted = geometry.superpose(model, reference, chosen.astype(float))
+        tried.append(distances := geometry.distance(fitted, reference))
+        third = np.partition(distances, 2)[:, 2:3]
+        close = distances <= np.maximum(cutoff + (1 if refit else -1), third)
+        # Most starts soon meet, and need following only once.
+        chosen = np.array(list({row.tobytes(): row for row in close}.values()))
     return np.concatenate(tried)
 
 
@@ -68,12 +75,12 @@ def tm_score(model: ArrayLike, reference: ArrayLike) -> float:
     """The TM-score (Zhang and Skolnick, 2004), normalised by the reference's length."""
     model, reference, length = _matched(model, reference)
     scale = tm_scale(length)
-    return float((1 / (1 + (_search(model, reference, scale) / scale) ** 2)).sum(1).max() / length)
+    return float((1 / (1 + (_search(model, reference, length) / scale) ** 2)).sum(1).max() / length)
 
 
 def _gdt(model: ArrayLike, reference: ArrayLike, cutoffs: tuple[float, ...]) -> float:
     model, reference, length = _matched(model, reference)
-    distances = np.concatenate([_search(model, reference, cutoff) for cutoff in cutoffs])
+    distances = _search(model, reference, length)
     return float(np.mean([(distances <= cutoff).sum(1).max() for cutoff in cutoffs]) / length)
 
 

@@ -101,7 +101,18 @@ def test_the_projection_keeps_the_map_that_knows_distances(train, tmp_path, monk
         on_attention(0, maps)
 
     monkeypatch.setattr(recipes, "language_model", lambda: language_model)
-    assert train("projection", "--steps", 120, "--config", '{"n_maps": 12, "n_channels": 1}') == 0
+    assert (
+        train(
+            "projection",
+            "--steps",
+            200,
+            "--rate",
+            0.03,
+            "--config",
+            '{"n_maps": 12, "n_channels": 1}',
+        )
+        == 0
+    )
     assert Projection.load(tmp_path / "weights").linear.weight.abs().argmax() == 5
 
 

@@ -58,7 +58,9 @@ def from_mdanalysis(source: MDAnalysis.Universe | MDAnalysis.AtomGroup, name: st
     return from_records(_records(atoms), name, cell_of(atoms.dimensions, is_box=is_box))
 
 
-def to_universe(topology: Topology, frames: np.ndarray) -> MDAnalysis.Universe:
+def to_universe(
+    topology: Topology, frames: np.ndarray, b_factors: np.ndarray
+) -> MDAnalysis.Universe:
     """A Universe with its own copy of `frames`, and one segment for each chain."""
     atoms, tokens = topology.atoms, topology.tokens
     first = np.unique(tokens.residue, return_index=True)[1]
@@ -76,6 +78,7 @@ def to_universe(topology: Topology, frames: np.ndarray) -> MDAnalysis.Universe:
         "types": atoms.element,
         "elements": atoms.element,
         "chainIDs": tokens.chain[atoms.token],
+        "tempfactors": b_factors[atoms.token],
         "resnames": tokens.name[first],
         "resids": tokens.number[first],
         "resnums": tokens.number[first],

@@ -10,7 +10,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
-from eigenfold_plugin.progress import Progress
+from eigenfold_plugin.progress import Progress, silent
 
 
 def _printable(text: object) -> str:
@@ -59,17 +59,20 @@ def progress_bars() -> Iterator[Progress]:
         bars.TaskProgressColumn(),
         bars.TimeElapsedColumn(),
     )
+    display = bars.Progress(*columns, console=console, transient=True)
     tasks: dict[str, bars.TaskID] = {}
-    with bars.Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as display:
 
-        def update(stage: str, done: float) -> None:
-            if stage not in tasks:
-                tasks[stage] = display.add_task(stage, total=1)
-            display.update(tasks[stage], completed=done)
+    def update(stage: str, done: float) -> None:
+        if stage not in tasks:
+            tasks[stage] = display.add_task(stage, total=1)
+            display.start()  # Not before, so that a download can draw its own bar.
+        display.update(tasks[stage], completed=done)
 
-        yield update
+    try:
+        yield update if console.is_terminal else silent
+    finally:
+        if tasks:
+            display.stop()
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:

@@ -55,9 +55,7 @@ def folded_ensemble(
         from eigenfold_plugin.model.score import ScoreNetwork
 
         score = models.network(ScoreNetwork)
-    request.progress("Reading the sequence", 0)
     prediction = models.predict(topology)
-    request.progress("Reading the sequence", 1)
 
     generator = torch.Generator().manual_seed(int(request.rng.integers(2**63)))
     folder, builder = Folder(topology, prediction, score), Builder(topology, models.guide)

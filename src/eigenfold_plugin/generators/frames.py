@@ -57,6 +57,7 @@ def displaced_ensemble(
     request: Request,
 ) -> Ensemble:
     """One all-atom frame for each displacement, (tokens, 3) in Å, of a structure's network."""
+    request.progress("Building frames", 0)
     topology = molecule.topology
     builder = Builder(topology, request.models.guide)
     reference, notices = _repaired(molecule, builder, request)

@@ -12,7 +12,7 @@ import numpy as np
 from MDAnalysis.lib.formats.libmdaxdr import XTCFile
 
 from eigenfold_plugin.atomic import staged
-from eigenfold_plugin.confidence import Confidence
+from eigenfold_plugin.confidence import Confidence, b_factors
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io.confidence import pae_json, plot_confidence
 from eigenfold_plugin.io.structures import fits_pdb, structure_text
@@ -61,14 +61,13 @@ def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
         arrays["scores"] = run.scores
     if confidence := run.confidence:
         arrays |= {f"confidence_{key}": values for key, values in vars(confidence).items()}
-    b_factors = confidence.plddt if confidence else np.zeros(len(topology.tokens))
     as_pdb = fits_pdb(topology, np.stack([run.positions[0], run.best]))
     suffix = "pdb" if as_pdb else "cif"
     record = {"format_version": FORMAT_VERSION, "n_frames": len(run.positions), **run.record}
 
     with staged(folder, last=_RECORD) as stage:
         for stem, frame in (("topology", run.positions[0]), ("best", run.best)):
-            text = structure_text(topology, frame, b_factors, as_pdb=as_pdb)
+            text = structure_text(topology, frame, b_factors(confidence, topology), as_pdb=as_pdb)
             (stage / f"{stem}.{suffix}").write_text(text, "utf-8")
         with XTCFile(str(stage / _FRAMES), "w") as file:
             for step, frame in enumerate(run.positions):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from eigenfold_plugin.model import esm
 from eigenfold_plugin.model.checkpoint import Network
+from eigenfold_plugin.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ def language_model() -> esm.Esm2:
 class EsmEmbedder:
     """The built-in embedder. ESM-2 is loaded at the first call."""
 
-    def __init__(self, projection: Projection) -> None:
-        self._projection = projection
+    def __init__(self, projection: Projection, progress: Progress) -> None:
+        self._projection, self._progress = projection, progress
 
     @torch.no_grad()
     def __call__(self, sequence: str) -> Embedding:
@@ -65,8 +66,9 @@ class EsmEmbedder:
         pair = linear.bias.repeat(n * n, 1)
 
         def add(layer: int, attention: Tensor) -> None:
-            weight = linear.weight.split(len(attention), 1)[layer]
-            pair.addmm_(self._projection.compress(attention).flatten(1).T, weight.T)
+            weights = linear.weight.split(len(attention), 1)
+            pair.addmm_(self._projection.compress(attention).flatten(1).T, weights[layer].T)
+            self._progress("Reading the sequence", (layer + 1) / len(weights))
 
         single = language_model()(sequence, add)
         return Embedding(single, pair.view(n, n, -1).clamp_(-8, 8))

@@ -15,6 +15,7 @@ from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule.builder import Guess
 from eigenfold_plugin.molecule.topology import Molecule, Topology
+from eigenfold_plugin.progress import Progress
 
 if TYPE_CHECKING:
     from eigenfold_plugin.model.checkpoint import Network
@@ -40,11 +41,14 @@ class Library:
     """
 
     def __init__(
-        self, folder: Path | None, find_embedder: Callable[[str], EmbedderFactory]
+        self,
+        folder: Path | None,
+        find_embedder: Callable[[str], EmbedderFactory],
+        progress: Progress,
     ) -> None:
         if folder is not None and not any(folder.glob("*.safetensors")):
             raise InputError(f"{folder} is not a folder with .safetensors weights")
-        self._folder, self._find_embedder = folder, find_embedder
+        self._folder, self._find_embedder, self.progress = folder, find_embedder, progress
         self.versions: dict[str, str] = {}
 
     def network(self, kind: type[T]) -> T:
@@ -83,7 +87,7 @@ class Library:
 
     def embedder(self, name: str) -> tuple[Embedder, str]:
         """A registered embedder, and a key that changes whenever its weights do."""
-        own = Library(self._folder, self._find_embedder)
+        own = Library(self._folder, self._find_embedder, self.progress)
         embedder = self._find_embedder(name)(own)
         self.versions |= own.versions
         return embedder, hashlib.sha256(json.dumps([name, own.versions]).encode()).hexdigest()[:16]
@@ -93,4 +97,4 @@ class Library:
         from eigenfold_plugin.model import embedder, esm
 
         self.versions[esm.REPOSITORY] = esm.REVISION
-        return embedder.EsmEmbedder(self.network(embedder.Projection))
+        return embedder.EsmEmbedder(self.network(embedder.Projection), self.progress)

@@ -40,7 +40,7 @@ class ScoreConfig:
 
 
 PAPER = ScoreConfig(
-    scalars=32, vectors=8, n_layers=6, radial_width=54, n_neighbours=None, springs=False
+    scalars=32, vectors=8, n_layers=6, radial_width=44, n_neighbours=None, springs=False
 )
 """The paper's graph and depth, at about its 572,000 parameters."""
 
