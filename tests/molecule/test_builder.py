@@ -89,6 +89,13 @@ def test_a_cis_bond_of_a_trace_or_a_full_structure_is_kept_in_every_frame():
         assert np.degrees(np.abs(omega)).max() < 25
 
 
+def test_the_short_steps_of_a_rough_trace_are_not_taken_for_cis_bonds():
+    noise = np.random.default_rng(0).normal(0, 0.5, (76, 3))
+    ensemble = completed(ubiquitin().with_trace(ubiquitin().trace + noise))
+    assert_sound(ensemble)
+    assert "Moved the input's atoms" in ensemble.notices[-1]
+
+
 def test_a_disulfide_between_chains_holds_in_every_frame():
     first = helix("AAACAAA")
     slots = first.topology.to_slots(first.positions)

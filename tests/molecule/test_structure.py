@@ -128,6 +128,11 @@ def test_refusals_name_the_cause(change, cause):
         parse(map(change, records(helix())))
 
 
+def test_models_on_top_of_each_other_are_refused():
+    with pytest.raises(InputError, match="on top of"):
+        parse(records(helix()) + records(helix(), (0.3, 0, 0), chain="B"))
+
+
 def test_a_structure_past_the_limit_is_refused(monkeypatch):
     atoms = records(helix())
     monkeypatch.setattr(structure, "MAX_RESIDUES", 20)

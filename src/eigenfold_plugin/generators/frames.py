@@ -10,12 +10,13 @@ from eigenfold_plugin.elastic.bending import Bender
 from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.ensemble import Ensemble
 from eigenfold_plugin.generators.request import Request
-from eigenfold_plugin.molecule import quality
+from eigenfold_plugin.molecule import geometry, quality
 from eigenfold_plugin.molecule.builder import Builder
 from eigenfold_plugin.molecule.residues import CB, OXT
 from eigenfold_plugin.molecule.topology import Molecule
 
 _DRAWS_AT_ONCE = 32
+_NOTABLE_MOVE = 0.3
 
 
 def collect(jobs: Iterable[Callable[[], np.ndarray]], n_atoms: int, request: Request) -> np.ndarray:
@@ -47,7 +48,10 @@ def _repaired(
         given = topology.from_slots(slots)
         first = topology.label(mirrored[0])
         notices.append(f"Rebuilt {len(mirrored)} D-residue(s) as L, the first being {first}.")
-    return builder.relax(builder.fill(given), given, request.rng), notices
+    repaired = builder.relax(builder.fill(given), given, request.rng)
+    if (moved := np.sqrt(np.nanmean(geometry.distance(repaired, given) ** 2))) > _NOTABLE_MOVE:
+        notices.append(f"Moved the input's atoms by {moved:.1f} Å RMS to make its geometry sound.")
+    return repaired, notices
 
 
 def displaced_ensemble(

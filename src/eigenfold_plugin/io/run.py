@@ -50,6 +50,15 @@ def check_free(folder: Path, *, overwrite: bool) -> None:
             )
 
 
+def _write_frames(path: Path, positions: np.ndarray) -> None:
+    try:
+        with XTCFile(str(path), "w") as file:
+            for step, frame in enumerate(positions):
+                file.write(frame / 10, np.zeros((3, 3)), step, step, _STEPS_PER_NANOMETRE)
+    except OSError as error:  # The XTC library loses the system's own reason.
+        raise OSError(f"could not write the frames ({error}); is the disk full?") from error
+
+
 def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
     """Write all of a run's files, or none."""
     check_free(folder, overwrite=overwrite)
@@ -69,9 +78,7 @@ def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
         for stem, frame in (("topology", run.positions[0]), ("best", run.best)):
             text = structure_text(topology, frame, b_factors(confidence, topology), as_pdb=as_pdb)
             (stage / f"{stem}.{suffix}").write_text(text, "utf-8")
-        with XTCFile(str(stage / _FRAMES), "w") as file:
-            for step, frame in enumerate(run.positions):
-                file.write(frame / 10, np.zeros((3, 3)), step, step, _STEPS_PER_NANOMETRE)
+        _write_frames(stage / _FRAMES, run.positions)
         if confidence:
             (stage / _PAE).write_text(pae_json(confidence), "utf-8")
             plot_confidence(confidence, topology).savefig(stage / _PLOT, dpi=130)

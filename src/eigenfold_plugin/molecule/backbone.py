@@ -11,6 +11,8 @@ from eigenfold_plugin.molecule.topology import Topology
 
 # A cis bond holds its two CA atoms 2.9 Å apart and a trans bond 3.8 Å. Cis is rare but for proline.
 _CIS_BEFORE_PROLINE, _CIS_ELSEWHERE = 3.3, 3.05
+# In a rough trace, a short step is only noise.
+_PRECISE_STEP = 0.1
 _TERMINAL_PHI, _TERMINAL_PSI = np.radians([-75.0, 150.0])
 
 
@@ -53,7 +55,8 @@ def place_peptides(topology: Topology, slots: np.ndarray, turns: np.ndarray) -> 
     sideways = np.cos(turns[this, None]) * y + np.sin(turns[this, None]) * z
     step = trace[following] - trace[this]
     limit = np.where(topology.types[following] == r.PROLINE, _CIS_BEFORE_PROLINE, _CIS_ELSEWHERE)
-    cis = np.linalg.norm(step, axis=1) < limit
+    length = np.linalg.norm(step, axis=1)
+    cis = (length < limit) & (np.quantile(np.abs(length - r.CA_CA), 0.75) < _PRECISE_STEP)
     plane = np.where(cis[:, None, None], _peptide_plane(True), _peptide_plane(False))
     atoms = trace[this, None] + plane @ np.stack([step, sideways], 1)
     _fill(slots, this, C, atoms[:, 0])

@@ -17,6 +17,7 @@ from eigenfold_plugin.molecule.topology import Molecule, protein_topology
 MAX_RESIDUES = 12_000
 _LONGEST_PEPTIDE, _LONGEST_DISULFIDE = 2.0, 2.6
 _SHORTEST_CA, _BONDED_CA, _BONDED_CA_IF_NUMBERED_SO = 2.5, 4.3, 5.0
+_MOST_COINCIDING = 0.2
 
 
 class Record(NamedTuple):
@@ -195,6 +196,12 @@ def from_records(records: Iterable[Record], name: str, cell: Cell | None = None)
     steps = geometry.distance(slots[1:, CA], slots[:-1, CA])[linked[1:]]
     if not len(steps) or np.median(steps) < _SHORTEST_CA:
         raise InputError(f"{name}: no two residues are a bond apart; are the coordinates in Å?")
+    nearest = KDTree(slots[:, CA]).query(slots[:, CA], [2])[0][:, 0]
+    if (nearest < _SHORTEST_CA / 2).mean() > _MOST_COINCIDING:
+        raise InputError(
+            f"{name}: {survey.kept[nearest.argmin()]} and many more residues lie on top of others; "
+            "are these several models of one protein?"
+        )
     survey.dropped.update(f"lone {survey.kept[row]}" for row in np.flatnonzero(~in_chain))
     firsts = [record for record, keep in zip(firsts, in_chain, strict=True) if keep]
     types, slots = np.array(survey.types)[in_chain], slots[in_chain]
