@@ -16,7 +16,7 @@ from scipy.spatial.distance import cdist
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule import geometry
 
-LDDT_TOLERANCES = (0.5, 1.0, 2.0, 4.0)
+LDDT_RADIUS, LDDT_TOLERANCES = 15.0, (0.5, 1.0, 2.0, 4.0)
 _MAX_PAIRS = 90
 _N_REFITS = 12
 _STARTS_PER_LENGTH = 40
@@ -99,7 +99,7 @@ def _kept_distances(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray,
     _matched(model, reference)
     model, reference = np.asarray(model, float), np.asarray(reference, float)
     rows = np.flatnonzero(np.isfinite(reference).all(1))
-    pairs = rows[KDTree(reference[rows]).query_pairs(15.0, output_type="ndarray")].T
+    pairs = rows[KDTree(reference[rows]).query_pairs(LDDT_RADIUS, output_type="ndarray")].T
     errors = np.abs(geometry.distance(*model[pairs]) - geometry.distance(*reference[pairs]))
     kept, ends = (errors[:, None] < LDDT_TOLERANCES).mean(1), pairs.ravel()
     return np.bincount(ends, None, len(model)), np.bincount(ends, np.tile(kept, 2), len(model))

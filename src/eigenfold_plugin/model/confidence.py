@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from eigenfold_plugin.confidence import MAX_ERROR, Confidence
-from eigenfold_plugin.metrics import LDDT_TOLERANCES
+from eigenfold_plugin.metrics import LDDT_RADIUS, LDDT_TOLERANCES
 from eigenfold_plugin.model import trace as geometry
 from eigenfold_plugin.model.blocks import Transition, TriangleMultiplication, norm
 from eigenfold_plugin.model.checkpoint import Network
@@ -57,7 +57,7 @@ def evidence(topology: Topology, prediction: Prediction, trace: Tensor) -> Evide
         return geometry.interpolate(below, geometry.distance_to_bin(limit) + 0.5)
 
     kept = [odds_below(distance + each) - odds_below(distance - each) for each in LDDT_TOLERANCES]
-    near = odds_below(torch.full_like(distance, 15.0)).fill_diagonal_(0)
+    near = odds_below(torch.full_like(distance, LDDT_RADIUS)).fill_diagonal_(0)
     pointing = functional.normalize(trace[None] - trace[1:-1, None], dim=-1)
     pointing = functional.pad(pointing @ geometry.frames(trace).mT, (0, 0, 0, 0, 1, 1))
     kappa = prediction.direction.norm(dim=-1)

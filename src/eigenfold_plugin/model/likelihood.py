@@ -8,6 +8,7 @@ from torch import Tensor
 
 from eigenfold_plugin.compiling import add, between, compiled, dot, in_threads
 from eigenfold_plugin.diffusion.springs import kirchhoff
+from eigenfold_plugin.metrics import LDDT_RADIUS, LDDT_TOLERANCES
 from eigenfold_plugin.model import trace as geometry
 from eigenfold_plugin.model.trace import LOG_STEP, N_DISTANCE_BINS, SHORTEST
 from eigenfold_plugin.model.trunk import Prediction
@@ -15,13 +16,23 @@ from eigenfold_plugin.molecule.residues import CA_CA
 from eigenfold_plugin.molecule.topology import Topology
 
 _f = np.float32
-_DIRECTION, _DIHEDRAL, _BOND, _OVERLAP = 2.0, 3.0, 100.0, 10.0
+# Weights beside the distances' log-likelihood, chosen on the validation chains.
+_NEAR_AGREEMENT, _DIRECTION, _DIHEDRAL, _BOND, _OVERLAP = 25.0, 6.0, 3.0, 100.0, 10.0
 _CLOSEST = 4.6
 _OUTLIER_ODDS = 1e-4
+_LEAST_NEARNESS = 0.25
 _BOND_VARIANCE = 0.01
-_N_STEPS, _RATE, _MOMENTUM, _RIDGE = 70, 0.4, 0.88, 3.0
-_TILT = 0.0
-_LD = 0.0
+_N_STEPS, _RATE, _MOMENTUM, _RIDGE = 80, 0.6, 0.87, 1.0
+
+
+def _near_agreement(grid: Tensor) -> Tensor:
+    """A smooth lDDT between a true distance (row) and a modelled one (column).
+
+    Far pairs outnumber near ones and would outvote them, so near ones earn this as well.
+    """
+    tolerance, gap = torch.tensor(LDDT_TOLERANCES)[:, None, None], (grid[:, None] - grid).abs()
+    kept = torch.sigmoid((tolerance - gap) / (0.3 * tolerance)).mean(0)
+    return kept * torch.sigmoid(LDDT_RADIUS - grid)[:, None]
 
 
 @compiled
@@ -85,18 +96,8 @@ class TraceLikelihood:
             self.lengths[ends], self.variance[ends] = CA_CA, _BOND_VARIANCE
 
         first, second = torch.triu_indices(n, n, 1)
-        table = -(odds[first, second] + _OUTLIER_ODDS).log() + _TILT * grid.log()
-        if _LD:
-            gap = (grid[:, None] - grid).abs()
-            table -= (
-                _LD
-                * odds[first, second]
-                @ (
-                    sum(torch.sigmoid((t - gap) / (0.3 * t)) for t in (0.5, 1, 2, 4))
-                    / 4
-                    * torch.sigmoid(15 - grid)[:, None]
-                )
-            )
+        upper = odds[first, second]
+        table = -(upper + _OUTLIER_ODDS).log() - _NEAR_AGREEMENT * upper @ _near_agreement(grid)
         # The last bin gathers all longer distances, which would make it a trap.
         table[:, -1] = table[:, -2]
         table += _OVERLAP * (_CLOSEST - grid).clamp_min(0) ** 2
@@ -106,7 +107,7 @@ class TraceLikelihood:
         nearness = (odds @ geometry.nearness(grid)).fill_diagonal_(0)
         inner = torch.zeros(n, dtype=torch.bool)
         inner[topology.runs(3)[:, 1]] = True
-        oriented = (nearness > 0.15) & inner[:, None]
+        oriented = (nearness > _LEAST_NEARNESS) & inner[:, None]
         self._oriented = oriented.nonzero().contiguous().numpy()
         self._direction = (_DIRECTION * nearness[..., None] * prediction.direction)[
             oriented
