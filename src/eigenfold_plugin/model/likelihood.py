@@ -17,12 +17,12 @@ from eigenfold_plugin.molecule.topology import Topology
 
 _f = np.float32
 # Weights beside the distances' log-likelihood, chosen on the validation chains.
-_NEAR_AGREEMENT, _DIRECTION, _DIHEDRAL, _BOND, _OVERLAP = 25.0, 6.0, 3.0, 100.0, 10.0
+_NEAR_AGREEMENT, _DIRECTION, _DIHEDRAL, _BOND, _OVERLAP = 45.0, 14.0, 3.0, 200.0, 10.0
 _CLOSEST = 4.6
 _OUTLIER_ODDS = 1e-4
 _LEAST_NEARNESS = 0.25
 _BOND_VARIANCE = 0.01
-_N_STEPS, _RATE, _MOMENTUM, _RIDGE = 80, 0.6, 0.87, 1.0
+_N_STEPS, _RATE, _MOMENTUM, _RIDGE = 80, 1.2, 0.9, 1.0
 
 
 def _near_agreement(grid: Tensor) -> Tensor:
@@ -109,9 +109,8 @@ class TraceLikelihood:
         inner[topology.runs(3)[:, 1]] = True
         oriented = (nearness > _LEAST_NEARNESS) & inner[:, None]
         self._oriented = oriented.nonzero().contiguous().numpy()
-        self._direction = (_DIRECTION * nearness[..., None] * prediction.direction)[
-            oriented
-        ].numpy()
+        direction = _DIRECTION * (nearness * oriented)[..., None] * prediction.direction
+        self._direction, self._torque = direction[oriented].numpy(), direction.norm(dim=-1)
         self._quadruples = torch.from_numpy(topology.runs(4)[:, 0])
         self._dihedral = prediction.dihedral[self._quadruples].log_softmax(-1)
 
@@ -142,9 +141,14 @@ class TraceLikelihood:
 
     @functools.cached_property
     def _compliance(self) -> Tensor:
-        return torch.linalg.inv(
-            kirchhoff(1 / self.variance) + _RIDGE * torch.eye(len(self.variance))
-        )
+        """The inverse of springs about as stiff as the energy is.
+
+        A direction resists moving j sideways, and turning the axes that i's two bonds define.
+        """
+        turning = self._torque / (2 * self.lengths.square())
+        turning.diagonal(1).add_(self._torque.sum(1)[:-1] / CA_CA**2)
+        stiffness = 1 / self.variance + turning + turning.T
+        return torch.linalg.inv(kirchhoff(stiffness) + _RIDGE * torch.eye(len(stiffness)))
 
     def refine(self, traces: Tensor) -> Tensor:
         """Traces after gradient descent.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from eigenfold_plugin.errors import EigenfoldError
-from eigenfold_plugin.progress import Progress, silent
+from eigenfold_plugin.progress import Progress
 
 logger = logging.getLogger(__name__)
 
@@ -20,9 +20,11 @@ _CHECKPOINT_SECONDS = 300
 
 
 @dataclass(frozen=True, kw_only=True)
-class Budget:
-    """Training stops after `steps` steps or `minutes` minutes, whichever comes first."""
+class Schedule:
+    """The peak learning rate, and a budget of steps or minutes, whichever runs out first."""
 
+    rate: float
+    weight_decay: float = 0.02
     steps: float = np.inf
     minutes: float = np.inf
 
@@ -54,13 +56,10 @@ class _Muon(torch.optim.Optimizer):
 def fit(
     network: nn.Module,
     loss: Callable[[np.random.Generator, float], Tensor],
-    budget: Budget,
-    *,
-    rate: float,
+    schedule: Schedule,
     seed: int,
-    weight_decay: float = 0.02,
+    progress: Progress,
     checkpoint: Callable[[], object] = lambda: None,
-    progress: Progress = silent,
 ) -> None:
     """Minimise `loss`, which draws its own batch and is told the share of the budget spent.
 
@@ -71,8 +70,8 @@ def fit(
     matrices = [each for each in parameters if each.ndim > 1 and min(each.shape[:2]) > 4]
     others = [each for each in parameters if all(each is not matrix for matrix in matrices)]
     optimisers = [
-        _Muon(matrices, {"lr": rate, "weight_decay": weight_decay}),
-        torch.optim.AdamW(others, rate, betas=(0.9, 0.98), weight_decay=0),
+        _Muon(matrices, {"lr": schedule.rate, "weight_decay": schedule.weight_decay}),
+        torch.optim.AdamW(others, schedule.rate, betas=(0.9, 0.98), weight_decay=0),
     ]
     torch.set_flush_denormal(True)  # Tiny gradients slow a CPU several times over.
     rng = np.random.default_rng(seed)
@@ -87,11 +86,11 @@ def fit(
             raise EigenfoldError(f"training diverged at step {step}; lower the rate")
         for optimiser in optimisers:
             share = min(step / _WARM_UP_STEPS, 1, (1 - done) / _DECAY_SHARE)
-            optimiser.param_groups[0]["lr"] = rate * share
+            optimiser.param_groups[0]["lr"] = schedule.rate * share
             optimiser.step()
         recent.append(value.item())
         now = time.monotonic()
-        done = max(step / budget.steps, (now - start) / 60 / budget.minutes)
+        done = max(step / schedule.steps, (now - start) / 60 / schedule.minutes)
         progress("Training", min(done, 1))
         if now - saved > _CHECKPOINT_SECONDS or done >= 1:
             logger.info("step %d: training loss %.4f", step, np.mean(recent))

@@ -27,7 +27,7 @@ from eigenfold_plugin.training.atoms import AtomTask
 from eigenfold_plugin.training.chains import Chain, read_atlas, read_chains
 from eigenfold_plugin.training.confidence import ConfidenceTask
 from eigenfold_plugin.training.feature_cache import FeatureCache
-from eigenfold_plugin.training.loop import Budget, fit
+from eigenfold_plugin.training.loop import Schedule, fit
 from eigenfold_plugin.training.projection import ProjectionProbe, sample_pairs
 from eigenfold_plugin.training.score import ScoreTask
 from eigenfold_plugin.training.springs import SpringTask
@@ -37,6 +37,14 @@ logger = logging.getLogger(__name__)
 N = TypeVar("N", bound=Network)
 
 _VALIDATION_CHAINS, _VALIDATION_BATCHES = 24, 48
+_SCHEDULES = {
+    "springs": Schedule(steps=4000, rate=4e-3, weight_decay=0.05),
+    "atoms": Schedule(steps=4000, rate=3e-3),
+    "projection": Schedule(steps=1500, rate=6e-3, weight_decay=0.2),
+    "trunk": Schedule(steps=7500, rate=2e-3),
+    "confidence": Schedule(steps=2500, rate=4e-3),
+    "score": Schedule(steps=2500, rate=8e-3),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,11 +65,14 @@ class Job:
     max_length: int
     progress: Progress
 
-    def budget(self, steps: int) -> Budget:
-        """The user's limits, or else the recipe's number of steps."""
-        if self.steps is None and self.minutes is None:
-            return Budget(steps=steps)
-        return Budget(steps=self.steps or np.inf, minutes=self.minutes or np.inf)
+    def schedule(self, name: str) -> Schedule:
+        """A network's own schedule, with the user's length and rate."""
+        own = _SCHEDULES[name]
+        if self.steps or self.minutes:
+            own = dataclasses.replace(
+                own, steps=self.steps or np.inf, minutes=self.minutes or np.inf
+            )
+        return dataclasses.replace(own, rate=self.rate or own.rate)
 
 
 class _Task(Protocol):
@@ -97,13 +108,8 @@ def _train(
     task: Callable[[Sequence[Chain]], _Task],
     chains: Sequence[Chain],
     job: Job,
-    *,
-    steps: int,
-    rate: float,
-    weight_decay: float = 0.02,
 ) -> Path:
     training, validation = task(_rows(chains, "train", job)), _rows(chains, "valid", job)
-
     held_out = task(validation[:_VALIDATION_CHAINS]) if validation else None
 
     @torch.no_grad()
@@ -114,16 +120,8 @@ def _train(
             losses = [held_out.loss(rng, 1.0).item() for _ in range(_VALIDATION_BATCHES)]
             logger.info("validation loss %.4f", np.mean(losses))
 
-    fit(
-        network,
-        training.loss,
-        job.budget(steps),
-        rate=job.rate or rate,
-        seed=job.seed,
-        weight_decay=weight_decay,
-        checkpoint=checkpoint,
-        progress=job.progress,
-    )
+    schedule = job.schedule(network.name)
+    fit(network, training.loss, schedule, job.seed, job.progress, checkpoint)
     return job.output / network.file_name()
 
 
@@ -131,29 +129,14 @@ def springs(job: Job) -> Path:
     """Fit the spring model to the RMSF in atlas.npz."""
     model = _start(SpringModel, job)
     chains = read_atlas(job.data)
-    return _train(
-        model,
-        lambda rows: SpringTask(model, rows),
-        chains,
-        job,
-        steps=4000,
-        rate=4e-3,
-        weight_decay=0.05,
-    )
+    return _train(model, lambda rows: SpringTask(model, rows), chains, job)
 
 
 def atoms(job: Job) -> Path:
     """Fit the atom model to the first 2,000 training chains that have side chains."""
     model = _start(AtomModel, job)
     chains = [chain for chain in read_chains(job.data) if chain.has_side_chains]
-    return _train(
-        model,
-        lambda rows: AtomTask(model, rows[:2000], job.seed),
-        chains,
-        job,
-        steps=4000,
-        rate=3e-3,
-    )
+    return _train(model, lambda rows: AtomTask(model, rows[:2000], job.seed), chains, job)
 
 
 def projection(job: Job) -> Path:
@@ -167,10 +150,7 @@ def projection(job: Job) -> Path:
         samples.append(sample_pairs(model, language_model(), chains[index], rng))
         job.progress("Embedding", len(samples) / len(chosen))
     probe = ProjectionProbe(model.config.n_channels, *map(torch.cat, zip(*samples, strict=True)))
-    rate, budget = job.rate or 6e-3, job.budget(1500)
-    fit(
-        probe, probe.loss, budget, rate=rate, seed=job.seed, weight_decay=0.2, progress=job.progress
-    )
+    fit(probe, probe.loss, job.schedule(model.name), job.seed, job.progress)
     probe.export(model)
     return model.save(job.output)
 
@@ -224,7 +204,7 @@ def trunk(job: Job) -> Path:
     model = _start(Trunk, job, embedder=job.embedder, embedder_key=cache.key, **widths)
     _check_features(model, cache)
     task = functools.partial(TrunkTask, model, cache)
-    return _train(model, task, chains, job, steps=9000, rate=2e-3)
+    return _train(model, task, chains, job)
 
 
 def _unseen(
@@ -247,25 +227,11 @@ def _unseen(
 def confidence(job: Job) -> Path:
     """Fit the confidence head to the errors of folds of the calibration chains."""
     head, (chains, predicted) = _start(ConfidenceHead, job), _unseen(job)
-    return _train(
-        head,
-        lambda rows: ConfidenceTask(head, predicted(rows), job.seed),
-        chains,
-        job,
-        steps=1500,
-        rate=4e-3,
-    )
+    return _train(head, lambda rows: ConfidenceTask(head, predicted(rows), job.seed), chains, job)
 
 
 def score(job: Job) -> Path:
     """Fit the score network on the first 120 calibration chains of up to 220 residues."""
     network, (chains, predicted) = _start(ScoreNetwork, job), _unseen(job)
     chains = [chain for chain in chains if len(chain.sequence) <= 220]
-    return _train(
-        network,
-        lambda rows: ScoreTask(network, predicted(rows[:120])),
-        chains,
-        job,
-        steps=2500,
-        rate=8e-3,
-    )
+    return _train(network, lambda rows: ScoreTask(network, predicted(rows[:120])), chains, job)
