@@ -5,7 +5,7 @@ import MDAnalysis
 import numpy as np
 import pytest
 from openmm import app
-from proteins import amber_system, helix, records
+from proteins import ROOT, amber_system, helix, records
 
 import eigenfold_plugin as ef
 from eigenfold_plugin import sources
@@ -109,3 +109,12 @@ def test_a_damaged_run_is_refused(tmp_path, ensemble, name, damage, cause):
     (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
     with pytest.raises(ef.InputError, match=cause):
         ef.load(tmp_path)
+
+
+def test_a_run_of_format_version_1_opens_whole():
+    run = ef.load(ROOT / "tests" / "io" / "run_v1")
+    assert run.topology.sequences == ["MKCLW", "GSAE"]
+    assert (run.kind, run.provenance["seed"], len(run.notices)) == ("predicted", 0, 2)
+    np.testing.assert_allclose(run.positions[1, -1], [2.660, -0.860, 7.670], atol=2e-3)
+    np.testing.assert_allclose(run.scores, [721.610, 723.154], atol=1e-3)
+    assert run.confidence.plddt[0] == pytest.approx(46.347, abs=1e-3)

@@ -20,7 +20,7 @@ from eigenfold_plugin.molecule.topology import Molecule, Topology
 _SAMPLES_AT_ONCE = 50
 # Refining draws all folds to a few optima, so they get back this share of the trunk's doubt. At 1
 # their spread would match the true error, and each fold would be far worse.
-_DOUBT = 0.2
+_DOUBT = 0.3
 
 
 def _folds(folder: Folder, request: Request, generator: torch.Generator) -> tuple[np.ndarray, ...]:
