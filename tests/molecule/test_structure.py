@@ -133,6 +133,11 @@ def test_models_on_top_of_each_other_are_refused():
         parse(records(helix()) + records(helix(), (0.3, 0, 0), chain="B"))
 
 
+def test_a_collapsed_model_is_still_read_so_that_it_can_be_scored():
+    flat = [r._replace(position=(*r.position[:2], 0)) for r in records(helix()) if r.name == "CA"]
+    assert parse(flat).topology.sequences == [EVERY_RESIDUE]
+
+
 def test_a_structure_past_the_limit_is_refused(monkeypatch):
     atoms = records(helix())
     monkeypatch.setattr(structure, "MAX_RESIDUES", 20)

@@ -17,7 +17,7 @@ from eigenfold_plugin.molecule.topology import Molecule, protein_topology
 MAX_RESIDUES = 12_000
 _LONGEST_PEPTIDE, _LONGEST_DISULFIDE = 2.0, 2.6
 _SHORTEST_CA, _BONDED_CA, _BONDED_CA_IF_NUMBERED_SO = 2.5, 4.3, 5.0
-_MOST_COINCIDING = 0.2
+_MOST_STACKED = 0.2
 
 
 class Record(NamedTuple):
@@ -161,6 +161,12 @@ def _disulfides(types: np.ndarray, slots: np.ndarray) -> np.ndarray:
     return np.array(chosen, int).reshape(-1, 2)
 
 
+def _stacked(trace: np.ndarray, piece: np.ndarray) -> np.ndarray:
+    """The residues whose CA all but coincides with one in another piece."""
+    gaps, nearest = KDTree(trace).query(trace, 2)
+    return np.flatnonzero((gaps[:, 1] < _SHORTEST_CA / 2) & (np.ptp(piece[nearest], axis=1) > 0))
+
+
 def _name_chains(firsts: list[Record], piece: np.ndarray) -> np.ndarray:
     """The given chain IDs; where there are none, a free one for each piece."""
     given = {record.chain for record in firsts}
@@ -196,11 +202,10 @@ def from_records(records: Iterable[Record], name: str, cell: Cell | None = None)
     steps = geometry.distance(slots[1:, CA], slots[:-1, CA])[linked[1:]]
     if not len(steps) or np.median(steps) < _SHORTEST_CA:
         raise InputError(f"{name}: no two residues are a bond apart; are the coordinates in Å?")
-    nearest = KDTree(slots[:, CA]).query(slots[:, CA], [2])[0][:, 0]
-    if (nearest < _SHORTEST_CA / 2).mean() > _MOST_COINCIDING:
+    if len(stacked := _stacked(slots[:, CA], (~linked).cumsum())) > _MOST_STACKED * len(slots):
         raise InputError(
-            f"{name}: {survey.kept[nearest.argmin()]} and many more residues lie on top of others; "
-            "are these several models of one protein?"
+            f"{name}: {survey.kept[stacked[0]]} and many more residues lie on top of another "
+            "chain's; are these several models of one protein?"
         )
     survey.dropped.update(f"lone {survey.kept[row]}" for row in np.flatnonzero(~in_chain))
     firsts = [record for record, keep in zip(firsts, in_chain, strict=True) if keep]
