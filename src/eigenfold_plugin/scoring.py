@@ -88,8 +88,8 @@ def score(
     against: list[list[float]] = [[] for _ in found]
     if reference is not None:
         truth = sources.read(reference)
+        letters = "".join(truth.topology.sequences)
         for row, each in zip(against, found, strict=True):
-            letters = "".join(truth.topology.sequences)
             model = trace_on_sequence(
                 each.topology, each.trace, letters, f"{each.name} and {truth.name}"
             )

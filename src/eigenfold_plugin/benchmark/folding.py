@@ -86,7 +86,7 @@ def folding(setting: Setting) -> Figures:
 
     for sequence, truth in setting.each(_targets(setting)):
         ensemble = setting.generate(from_sequence(sequence), _N_FOLDS, temperature=0).ranked()
-        # As in the paper, samples meet each other only on the residues that the truth has.
+        # Samples are compared with each other only on the residues that the truth has.
         known = np.isfinite(truth[:, 0])
         traces, truth = ensemble.traces[:, known], truth[known]
         for name, metric in (_GLOBAL | _LOCAL).items():

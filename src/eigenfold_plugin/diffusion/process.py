@@ -9,12 +9,12 @@ import math
 
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from eigenfold_plugin.elastic.modes import all_modes
 from eigenfold_plugin.elastic.network import ElasticNetwork
+from eigenfold_plugin.molecule.stereochemistry import neighbours_in_graph
 
 CASCADE = 5.0
 """A mode with λt above this has forgotten the structure, and is held at zero."""
@@ -28,8 +28,7 @@ def harmonic_prior(n_nodes: int, bonds: np.ndarray, bond_length: float) -> Elast
 
     Separate pieces are tied at their middles, 25 Å RMS apart, which leaves one zero mode.
     """
-    graph = sparse.coo_array((np.ones(len(bonds)), tuple(bonds.T)), shape=(n_nodes, n_nodes))
-    n_pieces, piece = connected_components(graph, directed=False)
+    n_pieces, piece = connected_components(neighbours_in_graph(bonds, n_nodes, 1), directed=False)
     members = [np.flatnonzero(piece == each) for each in range(n_pieces)]
     middles = np.array([nodes[len(nodes) // 2] for nodes in members])
     ties = np.stack([middles[:-1], middles[1:]], 1)

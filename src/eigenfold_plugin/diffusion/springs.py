@@ -20,6 +20,7 @@ from eigenfold_plugin.diffusion.process import HarmonicProcess, normal_like
 
 _N_ITERATIONS, _MOMENTUM = 3, 0.85
 _SQUEEZE_FROM, _SQUEEZE_RANGE = 0.3, (3e-3, 3.0)
+_N_REALISING_ITERATIONS = 40
 _SAMPLES_PER_JOB = 16
 
 
@@ -51,7 +52,7 @@ def principal_coordinates(squares: Tensor) -> Tensor:
     return vectors * values.clamp_min(0).sqrt()
 
 
-def realise(lengths: Tensor, stiffness: Tensor, n_iterations: int = 40) -> Tensor:
+def realise(lengths: Tensor, stiffness: Tensor) -> Tensor:
     """Points (n, 3) of either hand that suit the springs, quickly and with no randomness."""
     points = (
         principal_coordinates(lengths.square().fill_diagonal_(0))[:, -4:].flip(1).T.contiguous()
@@ -59,9 +60,9 @@ def realise(lengths: Tensor, stiffness: Tensor, n_iterations: int = 40) -> Tenso
     # The constant pins the centre, which the springs leave free.
     compliance = torch.linalg.inv(kirchhoff(stiffness) + stiffness.mean())
     tension, pull, last = (stiffness * lengths).numpy(), torch.empty_like(points), points
-    for iteration in range(n_iterations):
+    for iteration in range(_N_REALISING_ITERATIONS):
         ahead = torch.lerp(last, points, 1 + _MOMENTUM)
-        ahead[3] *= max(1 - 1.5 * iteration / n_iterations, 0)
+        ahead[3] *= max(1 - 1.5 * iteration / _N_REALISING_ITERATIONS, 0)
         _majorise(ahead[None].numpy(), tension, pull[None].numpy())
         points, last = pull @ compliance, points
     return points[:3].T

@@ -87,7 +87,7 @@ class Topology:
         """Pairs of tokens that a sulfur-sulfur bond joins, (m, 2)."""
         return self.atoms.token[self.bonds[(self.atoms.element[self.bonds] == "S").all(1)]]
 
-    @property
+    @cached_property
     def sequences(self) -> list[str]:
         """The one-letter sequence of each piece."""
         letters = np.array(list(residues.LETTERS))[self.types]
