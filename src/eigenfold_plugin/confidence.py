@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from eigenfold_plugin.metrics import tm_scale
 from eigenfold_plugin.molecule.topology import Topology
 
 LOW_PLDDT = 70.0
@@ -30,6 +31,11 @@ class Confidence:
     def is_low(self) -> bool:
         """Whether the mean pLDDT is under 70, where the fold itself is often wrong."""
         return bool(self.plddt.mean() < LOW_PLDDT)
+
+    @property
+    def ptm(self) -> float:
+        """The TM-score that the aligned errors foresee."""
+        return float((1 / (1 + (self.pae / tm_scale(len(self.pae))) ** 2)).mean(1).max())
 
 
 def b_factors(confidence: Confidence | None, topology: Topology) -> np.ndarray:

@@ -5,6 +5,8 @@ import torch
 from proteins import ROOT, UBIQUITIN, amber_system, assert_sound, ubiquitin
 
 import eigenfold_plugin as ef
+from eigenfold_plugin.confidence import Confidence
+from eigenfold_plugin.generators.folding import doubt_axes
 from eigenfold_plugin.model import embedder, esm
 from eigenfold_plugin.model.library import Library
 
@@ -44,6 +46,15 @@ def test_folds_become_sound_frames_with_thermal_motion(knowing):
     assert ef.metrics.rmsd(warm.best[warm.topology.tokens.centre], ubiquitin().trace) < 0.5
     np.testing.assert_allclose(cold.ranked().positions[0], cold.best, atol=1e-3)
     assert warm.notices == ()
+
+
+def test_doubt_moves_apart_the_domains_whose_placement_is_unsure():
+    apart = np.arange(40) // 20 != np.arange(40)[:, None] // 20
+    error = np.where(apart, 9.0, 1.0) - np.eye(40)
+    axes = doubt_axes(Confidence(plddt=np.ones(40), pae=error, pde=error, resolved=np.ones(40)))
+    shifts = np.linalg.norm(axes - axes[0], axis=1)
+    assert shifts[:20].max() < 1.01
+    np.testing.assert_allclose(shifts[20:], 9, rtol=0.02)
 
 
 def test_the_same_seed_gives_the_same_folds(guessing):

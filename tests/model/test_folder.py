@@ -38,17 +38,11 @@ def test_the_elbo_prefers_the_fold_to_noisy_copies_and_to_its_mirror_image(sharp
     assert alone.item() == pytest.approx(scores[1].item(), abs=0.02)
 
 
-def test_doubt_varies_each_distance_as_the_trunk_does(vague):
-    folder, generator = Folder(ubiquitin().topology, vague), torch.Generator().manual_seed(0)
-    moves = torch.stack([folder.doubt(generator) for _ in range(300)])
-    measured = (moves[:, 10] - moves[:, 30:].transpose(0, 1)).square().mean((1, 2))
-    np.testing.assert_allclose(measured, folder.likelihood.variance[10, 30:], rtol=0.35)
-
-
 def test_confidence_is_higher_for_a_sharper_prediction(sharp, vague):
     head, (trace,) = ConfidenceHead.load(), noisy_traces(0)
     sure, unsure = (head.estimate(ubiquitin().topology, each, trace) for each in (sharp, vague))
     assert (sure.is_low, unsure.is_low) == (False, True)
+    assert 1 > sure.ptm > unsure.ptm > 0
     assert sure.pae.mean() < unsure.pae.mean() / 1.5
     assert sure.pde.mean() < unsure.pde.mean() / 1.5
     np.testing.assert_allclose(sure.pde, sure.pde.T, atol=1e-5)

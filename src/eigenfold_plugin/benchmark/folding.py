@@ -5,6 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from eigenfold_plugin import metrics, sources
 from eigenfold_plugin.benchmark.setting import Figures, Setting, correlation, worst_faults
@@ -81,7 +82,7 @@ def folding(setting: Setting) -> Figures:
     pairs: dict[str, list[np.ndarray]] = defaultdict(list)
     unranked, audits = [], []
 
-    def note(name: str, foreseen: np.ndarray, true: np.ndarray) -> None:
+    def note(name: str, foreseen: ArrayLike, true: ArrayLike) -> None:
         pairs[name].append(np.stack([np.ravel(foreseen), np.ravel(true)]))
 
     for sequence, truth in setting.each(_targets(setting)):
@@ -105,6 +106,7 @@ def folding(setting: Setting) -> Figures:
             note(
                 "r of pLDDT with lDDT, per target", confidence.plddt[known].mean(), np.nanmean(lddt)
             )
+            note("r of pTM with the TM-score", confidence.ptm, top["TM-score"][-1])
             note("r of PDE with the distance error", confidence.pde[np.ix_(known, known)], errors)
         audits.append(quality.assess(ensemble.topology, ensemble.positions))
 

@@ -81,6 +81,7 @@ def _sample(parse: Callable[[], "Molecule"], folder: Path, arguments: argparse.N
     if confidence := ensemble.confidence:
         advice = ", which is low: give a structure if you have one" if confidence.is_low else ""
         lines.append(f"Mean pLDDT: {confidence.plddt.mean():.0f} of 100{advice}")
+        lines.append(f"Predicted TM-score: {confidence.ptm:.2f}")
     print(*lines, f"Seed: {ensemble.provenance['seed']}", sep="\n  ")
 
 

@@ -23,11 +23,11 @@ def _uniform(molecule: Molecule, cutoff: float, stiffness: float, directed: bool
     )
 
 
-def gnm(molecule: Molecule, cutoff: float = 7.3, stiffness: float = 0.28) -> ElasticNetwork:
+def gnm(molecule: Molecule, cutoff: float = 7.3, stiffness: float = 0.33) -> ElasticNetwork:
     """The Gaussian network model (Bahar et al., 1997): equal springs within `cutoff` Å."""
     return _uniform(molecule, cutoff, stiffness, directed=False)
 
 
-def anm(molecule: Molecule, cutoff: float = 15.0, stiffness: float = 0.1) -> ElasticNetwork:
+def anm(molecule: Molecule, cutoff: float = 15.0, stiffness: float = 0.12) -> ElasticNetwork:
     """The anisotropic network model (Atilgan et al., 2001): equal springs within `cutoff` Å."""
     return _uniform(molecule, cutoff, stiffness, directed=True)

@@ -10,7 +10,8 @@ from eigenfold_plugin.molecule.topology import Molecule
 
 def _thermal(molecule: Molecule, law: laws.SpringLaw, request: Request) -> Ensemble:
     network = law(molecule)
-    return displaced_ensemble(molecule, network, thermal_displacements(network, request), request)
+    moves = thermal_displacements(network, request.n_samples, request)
+    return displaced_ensemble(molecule, network, moves, request)
 
 
 def _classical(molecule: Molecule, law: laws.SpringLaw, request: Request) -> Ensemble:

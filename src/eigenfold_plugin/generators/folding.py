@@ -1,34 +1,38 @@
 """From a sequence to folds, and from those to frames."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 
 from eigenfold_plugin.confidence import Confidence
-from eigenfold_plugin.elastic.bending import Bender
+from eigenfold_plugin.diffusion.springs import principal_coordinates
 from eigenfold_plugin.elastic.laws import SpringLaw
 from eigenfold_plugin.ensemble import Ensemble
-from eigenfold_plugin.generators.frames import collect
+from eigenfold_plugin.generators.frames import Basin, collect, thermal_displacements
 from eigenfold_plugin.generators.request import Request
 from eigenfold_plugin.model.confidence import ConfidenceHead
 from eigenfold_plugin.model.folder import Folder
+from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.builder import Builder
 from eigenfold_plugin.molecule.topology import Molecule, Topology
 
-_SAMPLES_AT_ONCE = 50
-# Refining draws all folds to a few optima, so they get back this share of the trunk's doubt. At 1
-# their spread would match the true error, and each fold would be far worse.
-_DOUBT = 0.3
+_FOLDS_AT_ONCE = 50
+# Refining draws all folds to a few optima, so more folds than this would mostly repeat each other.
+_LEAST_FOLDS, _FRAMES_PER_FOLD = 10, 16
+# Frames get back a share of the predicted error. All of it would make each frame far worse.
+_DOUBT, _N_DOUBT_AXES = 0.6, 6
 
 
-def _folds(folder: Folder, request: Request, generator: torch.Generator) -> tuple[np.ndarray, ...]:
-    """CA traces, (samples, n, 3), and their ELBOs."""
-    batches = []
-    for start in range(0, request.n_samples, _SAMPLES_AT_ONCE):
-        request.progress("Folding", start / request.n_samples)
-        traces = folder.sample(min(_SAMPLES_AT_ONCE, request.n_samples - start), generator)
+def _folds(folder: Folder, request: Request) -> tuple[np.ndarray, ...]:
+    """CA traces, (folds, n, 3), and their ELBOs."""
+    generator, batches = torch.Generator().manual_seed(int(request.rng.integers(2**63))), []
+    count = min(request.n_samples, max(_LEAST_FOLDS, request.n_samples // _FRAMES_PER_FOLD))
+    for start in range(0, count, _FOLDS_AT_ONCE):
+        request.progress("Folding", start / count)
+        traces = folder.sample(min(_FOLDS_AT_ONCE, count - start), generator)
         batches.append((traces, folder.elbo(traces)))
     request.progress("Folding", 1)
     return tuple(np.concatenate(each, dtype=float) for each in zip(*batches, strict=True))
@@ -46,45 +50,53 @@ def _notices(topology: Topology, confidence: Confidence) -> tuple[str, ...]:
     return tuple(notices)
 
 
+def doubt_axes(confidence: Confidence) -> np.ndarray:
+    """The few broad patterns, (n, k) in Å, that best account for a fold's predicted errors."""
+    squares = torch.from_numpy((confidence.pae + confidence.pae.T) / 2 * confidence.pde)
+    return principal_coordinates(squares)[:, -_N_DOUBT_AXES:].numpy()
+
+
 def folded_ensemble(
     molecule: Molecule, law: SpringLaw, request: Request, *, corrected: bool
 ) -> Ensemble:
-    """One fold for each frame, with thermal motion from that fold's own springs."""
-    topology, models, score = molecule.topology, request.models, None
+    """Frames about several folds, each with thermal motion from that fold's own springs."""
+    topology, models, rng, score = molecule.topology, request.models, request.rng, None
     if corrected:
         from eigenfold_plugin.model.score import ScoreNetwork
 
         score = models.network(ScoreNetwork)
     prediction = models.predict(topology)
+    traces, scores = _folds(Folder(topology, prediction, score), request)
+    builder, top = Builder(topology, models.guide), int(scores.argmax())
 
-    generator = torch.Generator().manual_seed(int(request.rng.integers(2**63)))
-    folder, builder = Folder(topology, prediction, score), Builder(topology, models.guide)
-    traces, scores = _folds(folder, request, generator)
-    top = scores.argmax()
+    def built(fold: int) -> np.ndarray:
+        anchored = topology.on_centres(traces[fold])
+        return builder.relax(builder.fill(anchored), anchored, rng)
 
-    def job(index: int, temperature: float) -> Callable[[], np.ndarray]:
-        """Runs the networks now, in this thread, and leaves the relaxing to any."""
-        trace, (rng,) = traces[index], request.rng.spawn(1)
-        if temperature or index != top:
-            network = law(molecule.with_trace(trace))
-            move = _DOUBT * (index != top) * folder.doubt(generator).numpy()
-            if temperature:
-                move += network.displacements(1, temperature, rng)[0]
-            trace = Bender(topology, trace, network)(move)
-        anchored = molecule.with_trace(trace).coordinates()
-        return functools.partial(builder.relax, builder.fill(anchored), anchored, rng)
-
-    jobs = (job(index, request.temperature) for index in range(len(traces)))
-    positions = collect(jobs, len(topology.atoms), request)
-    best = job(int(top), 0)() if request.temperature else positions[top].copy()
+    best = built(top)
     trace = torch.from_numpy(best[topology.tokens.centre]).float()
     confidence = models.network(ConfidenceHead).estimate(topology, prediction, trace)
+    axes = _DOUBT * doubt_axes(confidence)
+    fold_of = np.arange(request.n_samples) * len(traces) // request.n_samples
+
+    def jobs() -> Iterator[Callable[[], np.ndarray]]:
+        """Runs the networks in this thread, and leaves the relaxing to any."""
+        for fold, count in enumerate(np.bincount(fold_of)):
+            reference = best if fold == top else built(fold)
+            network = law(dataclasses.replace(molecule, positions=reference))
+            basin = Basin(builder, reference, network, request)
+            for index, move in enumerate(thermal_displacements(network, count, request)):
+                if index or fold != top:
+                    # Only the directions are random, so that a few frames show the whole spread.
+                    move = move + axes @ geometry.unit(rng.normal(size=(axes.shape[1], 3)))
+                yield functools.partial(basin.frame, move, *rng.spawn(1))
+
     return Ensemble(
         topology=topology,
-        positions=positions,
+        positions=collect(jobs(), len(topology.atoms), request),
         kind="predicted",
         best=best,
-        ranker=scores.copy,
+        ranker=scores[fold_of].copy,
         confidence=confidence,
         notices=_notices(topology, confidence),
     )

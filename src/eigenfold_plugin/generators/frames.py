@@ -17,6 +17,11 @@ from eigenfold_plugin.molecule.topology import Molecule
 
 _DRAWS_AT_ONCE = 32
 _NOTABLE_MOVE = 0.3
+# Sound frames keep this much of a draw, as measured on the validation chains.
+_KEPT_SHARE = 0.92
+# At this temperature, the share of side chains that try no other rotamer, and the deviation in
+# radians of each rotatable bond about its well.
+_ROOM_TEMPERATURE, _STAYING, _LIBRATION = 300.0, 0.4, 0.2
 
 
 def collect(jobs: Iterable[Callable[[], np.ndarray]], n_atoms: int, request: Request) -> np.ndarray:
@@ -28,11 +33,13 @@ def collect(jobs: Iterable[Callable[[], np.ndarray]], n_atoms: int, request: Req
     return frames
 
 
-def thermal_displacements(network: ElasticNetwork, request: Request) -> Iterator[np.ndarray]:
-    """The request's draws from a network's Boltzmann law."""
-    for start in range(0, request.n_samples, _DRAWS_AT_ONCE):
-        count = min(_DRAWS_AT_ONCE, request.n_samples - start)
-        yield from network.displacements(count, request.temperature, request.rng)
+def thermal_displacements(
+    network: ElasticNetwork, count: int, request: Request
+) -> Iterator[np.ndarray]:
+    """Draws from a network's Boltzmann law at the request's temperature."""
+    for start in range(0, count, _DRAWS_AT_ONCE):
+        batch = min(_DRAWS_AT_ONCE, count - start)
+        yield from network.displacements(batch, request.temperature, request.rng) / _KEPT_SHARE
 
 
 def _repaired(
@@ -54,6 +61,35 @@ def _repaired(
     return repaired, notices
 
 
+class Basin:
+    """Frames about one sound structure, (atoms, 3), whose springs are `network`."""
+
+    def __init__(
+        self, builder: Builder, reference: np.ndarray, network: ElasticNetwork, request: Request
+    ) -> None:
+        topology = builder.topology
+        self._builder, self.reference, self.network = builder, reference, network
+        self._bend = Bender(topology, reference[topology.tokens.centre], network)
+        self._dihedrals = builder.stereochemistry.dihedrals(reference)
+        self._warmth = request.temperature / _ROOM_TEMPERATURE
+        self._rotamers = builder.rotamers(reference) if request.temperature else None
+
+    def frame(self, displacement: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The atoms after a displacement of the tokens, (tokens, 3) in Å."""
+        if not displacement.any():
+            return self.reference
+        builder, dihedrals, trace = self._builder, self._dihedrals, self._bend(displacement)
+        start, angles = builder.carry(self.reference, trace), dihedrals.targets.copy()
+        if self._rotamers:
+            start, moved = self._rotamers.jump(start, 1 - _STAYING**self._warmth, rng)
+            turns = builder.stereochemistry.is_rotatable
+            anew = turns & moved[dihedrals.atoms[:, 3]]
+            angles[anew] = geometry.dihedral(start[dihedrals.atoms[anew]])
+            angles[turns] += rng.normal(0, _LIBRATION * min(self._warmth, 2) ** 0.5, turns.sum())
+        anchored = builder.topology.on_centres(trace)
+        return builder.relax(start, anchored, rng, dihedrals.aimed_at(angles))
+
+
 def displaced_ensemble(
     molecule: Molecule,
     network: ElasticNetwork,
@@ -65,16 +101,7 @@ def displaced_ensemble(
     topology = molecule.topology
     builder = Builder(topology, request.models.guide)
     reference, notices = _repaired(molecule, builder, request)
-    bend = Bender(topology, reference[topology.tokens.centre], network)
-    dihedrals = builder.stereochemistry.dihedrals(reference)
-
-    def frame(displacement: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if not displacement.any():
-            return reference
-        trace = bend(displacement)
-        anchored = molecule.with_trace(trace).coordinates()
-        return builder.relax(builder.carry(reference, trace), anchored, rng, dihedrals)
-
-    jobs = (functools.partial(frame, each, *request.rng.spawn(1)) for each in displacements)
+    basin = Basin(builder, reference, network, request)
+    jobs = (functools.partial(basin.frame, each, *request.rng.spawn(1)) for each in displacements)
     positions = collect(jobs, len(reference), request)
     return Ensemble(topology=topology, positions=positions, best=reference, notices=tuple(notices))

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from eigenfold_plugin.diffusion import sampler
 from eigenfold_plugin.diffusion.process import HarmonicProcess, harmonic_prior
-from eigenfold_plugin.diffusion.springs import SpringDenoiser, principal_coordinates, realise
+from eigenfold_plugin.diffusion.springs import SpringDenoiser, realise
 from eigenfold_plugin.model.likelihood import TraceLikelihood
 from eigenfold_plugin.model.trunk import Prediction
 from eigenfold_plugin.molecule import geometry
@@ -47,10 +47,6 @@ class Folder:
         """A rough fold of the right hand, (n, 3), found with no randomness."""
         rough = realise(self.likelihood.lengths, self._stiffness)[None]
         return (self.likelihood.hands(rough) * rough)[0]
-
-    @cached_property
-    def _doubt_axes(self) -> Tensor:
-        return principal_coordinates(self.likelihood.variance.clone().fill_diagonal_(0))
 
     def denoiser(self, start: Tensor, generator: torch.Generator | None) -> sampler.Denoiser:
         """A denoiser for one pass, from first guesses (samples or 1, n, 3 or 4)."""
@@ -90,7 +86,3 @@ class Folder:
         denoiser, noise = self.denoiser(self.outline[None], None), torch.Generator().manual_seed(0)
         diffusion = sampler.elbo(self.process, denoiser, placed, noise, _ELBO_STEPS)
         return diffusion - self.likelihood(placed)[0] / (3 * traces.shape[1] - 1)
-
-    def doubt(self, generator: torch.Generator) -> Tensor:
-        """A displacement, (n, 3), that varies each distance by as much as the trunk doubts it."""
-        return self._doubt_axes @ torch.randn(len(self._doubt_axes), 3, generator=generator)

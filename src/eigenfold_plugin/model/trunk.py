@@ -184,13 +184,17 @@ class Trunk(Network):
     def forward(
         self, embedding: Embedding, chains: Sequence[str], n_cycles: int = N_CYCLES, shift: int = 0
     ) -> Prediction:
-        """The last cycle's prediction, which alone has a gradient.
+        """In training, the last cycle's prediction; else the mean of those after the first.
 
-        Each cycle sets the coarse tiles against the chain differently, starting from `shift`.
+        Each cycle sets the coarse tiles against the chain differently, starting from `shift`, so
+        their errors partly cancel.
         """
-        (s, z), last = self._embed(embedding, chains), None
+        (s, z), last, laws = self._embed(embedding, chains), None, []
         for cycle in range(1, n_cycles + 1):
             with torch.set_grad_enabled(torch.is_grad_enabled() and cycle == n_cycles):
                 last = self._cycle(s, z, last, (shift + cycle) % self.tile)
+            if cycle == n_cycles or (cycle > 1 and not self.training):
+                laws.append((last.distance, last.direction, last.dihedral))
         assert last is not None
-        return last
+        distance, direction, dihedral = (sum(each) / len(laws) for each in zip(*laws, strict=True))
+        return Prediction(distance, direction, dihedral, last.single, last.pair)

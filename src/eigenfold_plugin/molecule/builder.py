@@ -33,10 +33,7 @@ Guide = Callable[[Topology, np.ndarray], Guess]
 
 
 class Builder:
-    """Builds frames of one topology. Positions are (atoms, 3) and traces (tokens, 3), in Å.
-
-    `guide` is called only when N, C or side-chain atoms are missing.
-    """
+    """Builds frames of one topology. Positions are (atoms, 3) and traces (tokens, 3), in Å."""
 
     def __init__(self, topology: Topology, guide: Guide) -> None:
         self.topology, self._guide = topology, guide
@@ -56,6 +53,11 @@ class Builder:
         if len(to_pack):
             packing.pack(topology, slots, to_pack, guess.shapes, guess.costs)
         return topology.from_slots(slots)
+
+    def rotamers(self, reference: np.ndarray) -> packing.Rotamers:
+        """The jumps that are open to the side chains of a whole structure."""
+        guess = self._guide(self.topology, reference[self.topology.tokens.centre])
+        return packing.Rotamers(self.topology, reference, guess.shapes, guess.costs)
 
     def carry(self, reference: np.ndarray, trace: np.ndarray) -> np.ndarray:
         """`reference` with each residue moved rigidly onto `trace`, turning with its neighbours."""

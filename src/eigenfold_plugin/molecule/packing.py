@@ -1,4 +1,4 @@
-"""Choosing rotamers for missing side chains."""
+"""Choosing rotamers: for missing side chains, and for side chains in motion."""
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -58,6 +58,18 @@ def _sweep(
             placed[row] += 1
 
 
+def _placed(shapes: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """Options (n, k, 15, 3) on their backbones' axes, set onto the backbones in `slots`."""
+    trace = slots[:, CA]
+    axes = geometry.axes(slots[:, C] - trace, slots[:, N] - trace)
+    return shapes @ axes[:, None] + trace[:, None, None]
+
+
+def _neighbours(slots: np.ndarray) -> np.ndarray:
+    centres = np.where(np.isnan(slots[:, CB]), slots[:, CA], slots[:, CB])
+    return KDTree(centres).query(centres, min(_N_NEIGHBOURS, len(slots)))[1]
+
+
 def pack(
     topology: Topology, slots: np.ndarray, rows: np.ndarray, shapes: np.ndarray, costs: np.ndarray
 ) -> None:
@@ -66,9 +78,8 @@ def pack(
     `shapes` come from `rotamer_shapes`, and `costs` (n, k) are minus log-probabilities. Side-chain
     atoms that are present draw the choice towards themselves.
     """
-    types, trace = topology.types, slots[:, CA]
-    axes = geometry.axes(slots[rows, C] - trace[rows], slots[rows, N] - trace[rows])
-    options = shapes[types[rows]] @ axes[:, None] + trace[rows, None, None]
+    types = topology.types
+    options = _placed(shapes[types[rows]], slots[rows])
     costs = costs[rows].astype(float)
     partial = np.isfinite(slots[rows, CB + 1 : OXT]).any((1, 2))
     mismatch = (options[partial] - slots[rows[partial], None])[:, :, CB:OXT]
@@ -78,7 +89,40 @@ def pack(
     placed = (radii[:, :OXT] > 0).sum(1)
     placed[rows] = CB + 1
     slots[rows, CB] = options[:, 0, CB]
-    centres = np.where(np.isnan(slots[:, CB]), trace, slots[:, CB])
-    neighbours = KDTree(centres).query(centres[rows], min(_N_NEIGHBOURS, len(types)))[1]
+    neighbours = _neighbours(slots)[rows]
     for _ in range(_N_SWEEPS):
         _sweep(slots, radii, placed, rows, options, costs, neighbours)
+
+
+class Rotamers:
+    """Jumps of side chains away from the rotamers of one whole structure, (atoms, 3)."""
+
+    def __init__(
+        self, topology: Topology, reference: np.ndarray, shapes: np.ndarray, costs: np.ndarray
+    ) -> None:
+        self._topology, self._shapes, types = topology, shapes, topology.types
+        self._odds_below = np.exp(-costs).cumsum(1)[:, :-1]
+        self._radii = _SLOT_RADII[types]
+        self._neighbours = _neighbours(topology.to_slots(reference))
+        is_free = (self._radii[:, CB + 1] > 0) & (types != residues.PROLINE)
+        is_free[topology.disulfides] = False
+        self._free = np.flatnonzero(is_free)
+
+    def jump(
+        self, positions: np.ndarray, share: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """New positions, and which atoms moved.
+
+        A `share` of the side chains each try a rotamer drawn by its odds, and Metropolis's rule on
+        the overlap decides. Buried ones seldom find room.
+        """
+        topology, rows = self._topology, self._free[rng.random(len(self._free)) < share]
+        slots = topology.to_slots(positions)
+        drawn = (self._odds_below[rows] < rng.random((len(rows), 1))).sum(1)
+        tried = _placed(self._shapes[topology.types[rows], drawn, None], slots[rows])
+        options = np.concatenate([slots[rows, None], tried], 1)
+        costs = np.column_stack([rng.exponential(size=len(rows)), np.zeros(len(rows))])
+        placed = (self._radii[:, :OXT] > 0).sum(1)
+        _sweep(slots, self._radii, placed, rows, options, costs, self._neighbours[rows])
+        jumped = topology.from_slots(slots)
+        return jumped, (jumped != positions).any(1)

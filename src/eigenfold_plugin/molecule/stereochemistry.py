@@ -113,6 +113,8 @@ class Stereochemistry:
 
         self.distances = Terms.join(distances)
         self._dihedrals = {role: Terms.join(parts) for role, parts in dihedrals.items()}
+        counts = [len(self._dihedrals[role].atoms) for role in ("handed", "flat", "rotatable")]
+        self.is_rotatable = np.repeat([False, False, True], counts)
         self.repulsion = Repulsion.of(
             np.array([RADII[element] for element in topology.atoms.element]),
             neighbours_in_graph(topology.bonds, len(topology.atoms), 3),

@@ -113,6 +113,12 @@ class Topology:
         """(..., tokens, 15, 3) to (..., atoms, 3)."""
         return slots[..., self.atoms.token, self.slot, :]
 
+    def on_centres(self, trace: np.ndarray) -> np.ndarray:
+        """(tokens, 3) to (atoms, 3), with NaN for all but the tokens' centres."""
+        positions = np.full((len(self.atoms), 3), np.nan)
+        positions[self.tokens.centre] = trace
+        return positions
+
     def label(self, token: int) -> str:
         """A residue as a message names it, such as "A:GLY 52B"."""
         t = self.tokens
@@ -145,9 +151,7 @@ class Molecule:
 
     def with_trace(self, trace: np.ndarray) -> "Molecule":
         """The same molecule with only its tokens' centres placed."""
-        positions = np.full((len(self.topology.atoms), 3), np.nan)
-        positions[self.topology.tokens.centre] = trace
-        return replace(self, positions=positions)
+        return replace(self, positions=self.topology.on_centres(trace))
 
 
 def protein_topology(

@@ -15,7 +15,7 @@ from eigenfold_plugin.training.pair_loss import bonded, pair_losses, pair_target
 # A crop's cost grows with its square and its contacts only linearly, so long crops come late.
 _EARLY_CROPS, _LATE_CROPS, _LATE_FROM = (96, 208), (128, 400), 0.6
 _CYCLE_ODDS = (0.5, 0.42, 0.08)
-_STEPS_BETWEEN_SCANS = 50
+_CROPS_PER_STEP, _CROPS_BETWEEN_SCANS = 2, 50
 _WEIGHTS = torch.tensor([1.0, 0.6, 0.15])
 
 
@@ -37,13 +37,17 @@ class TrunkTask:
         self.queue: list[int] = []
 
     def loss(self, rng: np.random.Generator, done: float) -> Tensor:
+        """The mean loss on a few crops."""
+        return torch.stack([self._crop_loss(rng, done) for _ in range(_CROPS_PER_STEP)]).mean()
+
+    def _crop_loss(self, rng: np.random.Generator, done: float) -> Tensor:
         """The loss on one crop, of one of the least visited chains."""
         if not self.trunk.training:  # Validation draws the same crops every time.
             self.queue = [int(rng.integers(len(self.chains)))]
         if not self.queue:
             cached = np.flatnonzero([chain.sequence in self.cache for chain in self.chains])
             order = np.argsort(self.visits[cached] + 2 * rng.random(len(cached)))
-            self.queue = list(cached[order[:_STEPS_BETWEEN_SCANS]])
+            self.queue = list(cached[order[:_CROPS_BETWEEN_SCANS]])
         index = self.queue.pop()
         self.visits[index] += 1
         chain = self.chains[index]
