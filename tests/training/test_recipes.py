@@ -74,7 +74,7 @@ def test_springs_learn_and_short_runs_add_up(train, tmp_path, capsys):
 
     errors = [error()]
     for _ in range(2):
-        assert train("springs", "--steps", 25) == 0
+        assert train("springs", "--steps", 45) == 0
         errors.append(error())
     assert errors[2] < errors[1] < 0.7 * errors[0]
     assert train("springs", "--from-scratch") == 2

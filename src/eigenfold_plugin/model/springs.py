@@ -1,6 +1,6 @@
 """The spring model: a graph network that sets each spring so that the network moves as MD does."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -143,6 +143,7 @@ def network_of(inputs: Graph, stiffness: Tensor) -> ElasticNetwork:
 class SpringConfig:
     width: int = 32
     n_layers: int = 3
+    n_members: int = 1
 
 
 class _Layer(nn.Module):
@@ -164,7 +165,10 @@ class _Layer(nn.Module):
 
 
 class SpringModel(Network):
-    """Predicts a factor on each spring of an r⁻⁶ law, and on the chain's angles and dihedrals."""
+    """Predicts a factor on each spring of an r⁻⁶ law, and on the chain's angles and dihedrals.
+
+    It is the first of `n_members` such networks. They train apart, and their answers are averaged.
+    """
 
     name = "springs"
     config_type = SpringConfig
@@ -178,9 +182,16 @@ class SpringModel(Network):
         self.node_head = nn.Linear(config.width, 5)
         for weight in (*self.pair_head.parameters(), *self.node_head.parameters()):
             nn.init.zeros_(weight)
+        alone = replace(config, n_members=1)
+        self.others = nn.ModuleList(SpringModel(alone) for _ in range(config.n_members - 1))
 
-    def forward(self, inputs: Graph) -> Tensor:
-        """The stiffness of each pair, then of each dihedral."""
+    def forward(self, inputs: Graph, member: int | None = None) -> Tensor:
+        """The stiffness of each pair, then of each dihedral: by one member, or by all."""
+        if member is None:
+            answers = [self(inputs, each) for each in range(self.config.n_members)]
+            return torch.stack(answers).log().mean(0).exp()
+        if member:
+            return self.others[member - 1](inputs, 0)
         ends = torch.cat([inputs.pairs, inputs.pairs.flip(1)]).T
         nodes, edges = self.nodes(inputs.nodes), self.edges(inputs.edges.flatten(0, 1))
         for layer in self.layers:

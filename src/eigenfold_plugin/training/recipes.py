@@ -38,7 +38,7 @@ N = TypeVar("N", bound=Network)
 
 _VALIDATION_CHAINS, _VALIDATION_BATCHES = 24, 48
 _SCHEDULES = {
-    "springs": Schedule(steps=4000, rate=4e-3, weight_decay=0.05),
+    "springs": Schedule(steps=15_000, rate=4e-3, weight_decay=0.05),
     "atoms": Schedule(steps=4000, rate=3e-3),
     "projection": Schedule(steps=1500, rate=6e-3, weight_decay=0.2),
     "trunk": Schedule(steps=7400, rate=2e-3),
@@ -98,7 +98,7 @@ def _start(kind: type[N], job: Job, **settings: object) -> N:
             f"{path} exists, and starting anew would replace it; choose another folder"
         )
     try:
-        return kind(kind.config_type(**settings, **job.config))
+        return kind(kind.config_type(**{**settings, **job.config}))
     except (TypeError, ValueError, IndexError) as error:
         raise InputError(f"--config does not suit this network: {error}") from error
 
@@ -127,7 +127,7 @@ def _train(
 
 def springs(job: Job) -> Path:
     """Fit the spring model to the RMSF in atlas.npz."""
-    model = _start(SpringModel, job)
+    model = _start(SpringModel, job, n_members=3)
     chains = read_atlas(job.data)
     return _train(model, lambda rows: SpringTask(model, rows), chains, job)
 

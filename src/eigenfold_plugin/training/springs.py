@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from eigenfold_plugin.elastic.network import BOLTZMANN
 from eigenfold_plugin.model.springs import Graph, SpringModel, graph, network_of
@@ -13,6 +14,8 @@ from eigenfold_plugin.training.chains import Chain
 _MD_TEMPERATURE = 300.0
 _CA_ONLY_SHARE = 0.15
 _TYPICAL_LENGTH = 180
+# The logarithm alone would settle for each residue's median, which understates tails and loops.
+_ERROR_WEIGHT = 0.2
 
 
 def predicted_rmsf(inputs: Graph, stiffness: Tensor) -> Tensor:
@@ -45,9 +48,11 @@ class SpringTask:
         self.odds = odds / odds.sum()
 
     def loss(self, rng: np.random.Generator, done: float) -> Tensor:
-        """The error in log RMSF, plus one minus the correlation."""
+        """The errors in log RMSF and in RMSF, plus one minus the correlation."""
         whole, bare, rmsf = self.examples[rng.choice(len(self.odds), p=self.odds)]
         inputs = bare if rng.random() < _CA_ONLY_SHARE else whole
-        predicted = predicted_rmsf(inputs, self.model(inputs))
+        member = int(rng.integers(self.model.config.n_members)) if self.model.training else None
+        predicted = predicted_rmsf(inputs, self.model(inputs, member))
         correlation = torch.corrcoef(torch.stack([predicted, rmsf]))[0, 1]
-        return (predicted / rmsf).log().abs().mean() + (1 - correlation)
+        error = _ERROR_WEIGHT * functional.huber_loss(predicted, rmsf, delta=2.0)
+        return (predicted / rmsf).log().abs().mean() + error + (1 - correlation)
