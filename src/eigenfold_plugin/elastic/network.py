@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import splu
 
 from eigenfold_plugin.molecule import geometry
@@ -90,6 +91,13 @@ class ElasticNetwork:
     def matrix(self) -> sparse.csr_array:
         """H = JᵀkJ: the Kirchhoff matrix (n, n), or the Hessian (3n, 3n)."""
         return (self.jacobian.T @ (sparse.diags_array(self._constants) @ self.jacobian)).tocsr()
+
+    @cached_property
+    def pieces(self) -> np.ndarray:
+        """For each node, which of the parts that springs hold together it is in, from 0."""
+        pairs = self.pairs[self.stiffness > 0]
+        graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (self.n_nodes,) * 2)
+        return connected_components(graph, directed=False)[1]
 
     @cached_property
     def lifted_matrix(self) -> sparse.csc_array:
