@@ -10,8 +10,8 @@ from scipy.spatial.transform import Rotation
 import eigenfold_plugin as ef
 from eigenfold_plugin import sources
 from eigenfold_plugin.molecule import quality
+from eigenfold_plugin.molecule.records import Record
 from eigenfold_plugin.molecule.sequence import from_sequence
-from eigenfold_plugin.molecule.structure import Record
 from eigenfold_plugin.training.chains import Chain
 
 ROOT = Path(__file__).parents[1]
@@ -51,7 +51,7 @@ def pdb_text(atoms):
     return "".join(
         f"ATOM  {serial:5d}  {r.name:<3}{r.alternate:1}{r.residue:<4}{r.chain:1}{r.number:4d}"
         f"{r.insertion:1}   {r.position[0]:8.3f}{r.position[1]:8.3f}{r.position[2]:8.3f}"
-        f"{r.occupancy:6.2f}  0.00      {r.segment:<4}\n"
+        f"{r.occupancy:6.2f}{r.b_factor:6.2f}      {r.segment:<4}\n"
         for serial, r in enumerate(atoms, 1)
     )
 
@@ -110,3 +110,14 @@ def write_data(folder):
     np.savez(folder / "chains" / "0.npz", **arrays)
     rmsf = 0.03 * ((molecule.trace - molecule.trace.mean(0)) ** 2).sum(1) ** 0.75 + 1
     np.savez(folder / "atlas.npz", rmsf=np.tile(rmsf, 4).astype(np.float32), **arrays)
+
+
+def with_ligand(molecule, name, atoms, **changes):
+    """The molecule's records, and a zigzag of `atoms` that touches its furthest atom along x."""
+    start = molecule.positions[molecule.positions[:, 0].argmax()] + [3.6, 0, 0]
+    places = [start + np.array([1.2 * k, 0.8 * (k % 2), 0]) for k in range(len(atoms))]
+    added = [
+        Record(atom, name, 1, tuple(xyz), chain="L")
+        for atom, xyz in zip(atoms, places, strict=True)
+    ]
+    return records(molecule) + [each._replace(**changes) for each in added]

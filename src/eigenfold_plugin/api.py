@@ -17,12 +17,13 @@ from eigenfold_plugin.errors import EigenfoldError, InputError
 from eigenfold_plugin.generators.request import Request
 from eigenfold_plugin.model.library import Library
 from eigenfold_plugin.molecule import geometry
+from eigenfold_plugin.molecule.loops import with_loops
 from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.progress import Progress, silent
 
 logger = logging.getLogger(__name__)
 
-MAX_ATOM_POSITIONS = 500_000_000
+MAX_NODES, MAX_ATOM_POSITIONS = 12_000, 500_000_000
 MAX_TEMPERATURE = 3000.0
 _RECORDED_PACKAGES = ("eigenfold-plugin", "numpy", "scipy", "numba", "torch")
 
@@ -33,14 +34,49 @@ def library(weights: str | os.PathLike[str] | None = None, progress: Progress = 
     return Library(None if weights is None else Path(weights), find, progress)
 
 
-def _check(n_samples: int, seed: int, temperature: float) -> None:
-    if not isinstance(n_samples, numbers.Integral) or n_samples < 1:
-        raise InputError(f"the number of samples must be a whole number from 1, not {n_samples!r}")
+def checked_seed(seed: int | None) -> int:
+    """The given seed, or a fresh one."""
+    if seed is None:
+        return secrets.randbits(32)
     if not isinstance(seed, numbers.Integral) or seed < 0:
         raise InputError(f"the seed must be a whole number from 0, not {seed!r}")
+    return int(seed)
+
+
+def request(
+    n_samples: int,
+    seed: int,
+    temperature: float,
+    spring_law: str | None = None,
+    weights: sources.FilePath | None = None,
+    progress: Progress = silent,
+) -> Request:
+    """A job's settings, checked."""
+    if not isinstance(n_samples, numbers.Integral) or n_samples < 1:
+        raise InputError(f"the number of samples must be a whole number from 1, not {n_samples!r}")
     if not isinstance(temperature, numbers.Real) or not 0 <= temperature <= MAX_TEMPERATURE:
         raise InputError(
             f"the temperature must be 0 to {MAX_TEMPERATURE:.0f} K, not {temperature!r}"
+        )
+    return Request(
+        n_samples=int(n_samples),
+        temperature=float(temperature),
+        rng=np.random.default_rng(seed),
+        spring_law=None
+        if spring_law is None
+        else plugins.installed().find("spring law", spring_law),
+        models=library(weights, progress),
+        progress=progress,
+    )
+
+
+def check_size(molecule: Molecule, n_frames: int) -> None:
+    """Refuse a molecule, or a number of its frames, that is too large to build."""
+    if len(molecule.topology.tokens) > MAX_NODES:
+        raise InputError(f"{molecule.name}: the limit for frames is {MAX_NODES:,} residues")
+    if n_frames > (most := MAX_ATOM_POSITIONS // len(molecule.topology.atoms)):
+        raise InputError(
+            f"{molecule.name}: the limit for a molecule of this size is {most:,} frames"
         )
 
 
@@ -85,25 +121,12 @@ def generate(
     Raises:
         InputError: The source or a setting cannot be used.
     """
-    seed = secrets.randbits(32) if seed is None else seed
-    _check(n_samples, seed, temperature)
-    registry = plugins.installed()
-    run = registry.find("generator", generator)
-    request = Request(
-        n_samples=int(n_samples),
-        temperature=float(temperature),
-        rng=np.random.default_rng(seed),
-        spring_law=None if spring_law is None else registry.find("spring law", spring_law),
-        models=library(weights, progress),
-        progress=progress,
-    )
-    molecule = sources.read(source)
-    if n_samples > (most := MAX_ATOM_POSITIONS // len(molecule.topology.atoms)):
-        raise InputError(
-            f"{molecule.name}: the limit for a molecule of this size is {most:,} frames"
-        )
-
-    ensemble = run(molecule, request)
+    job = request(n_samples, seed := checked_seed(seed), temperature, spring_law, weights, progress)
+    run, molecule = plugins.installed().find("generator", generator), sources.read(source)
+    check_size(molecule, n_samples)
+    if molecule.positions is not None:
+        molecule = with_loops(molecule, job.rng)
+    ensemble = run(molecule, job)
     if not isinstance(ensemble, Ensemble) or len(ensemble) != n_samples:
         raise EigenfoldError(
             f"the generator {generator!r} did not return {n_samples} frames as an Ensemble"
@@ -115,13 +138,13 @@ def generate(
         "input": {"name": molecule.name, "sequence": ":".join(molecule.topology.sequences)},
         "settings": {
             "generator": generator,
-            "n_samples": request.n_samples,
-            "temperature": request.temperature,
+            "n_samples": job.n_samples,
+            "temperature": job.temperature,
             "spring_law": spring_law,
         },
-        "seed": int(seed),
+        "seed": seed,
         "versions": {name: metadata.version(name) for name in _RECORDED_PACKAGES},
-        "weights": request.models.versions,
+        "weights": job.models.versions,
     }
     positions = _superposed(ensemble, molecule)
     return dataclasses.replace(

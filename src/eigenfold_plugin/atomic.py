@@ -1,10 +1,14 @@
 """Writing files so that they appear whole or not at all."""
 
+import glob
+import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from eigenfold_plugin.errors import InputError
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -18,19 +22,43 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-@contextmanager
-def staged(folder: Path, last: str) -> Iterator[Path]:
-    """Yield an empty folder, whose files move into `folder` if the block succeeds.
+def write_new(path: Path, content: bytes, *, overwrite: bool) -> None:
+    """Write one file whole, and replace none unasked."""
+    check_free(path.parent, [glob.escape(path.name)], overwrite=overwrite)
+    write_whole(path, content)
 
-    The file named `last` marks the set as whole: it is removed first and arrives last.
+
+def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+
+
+def check_free(folder: Path, patterns: Sequence[str], *, overwrite: bool) -> None:
+    """Refuse a folder that cannot be written, or in which such files would be replaced unasked."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"cannot write to {folder}: {nearest} is not a writable folder")
+    if (taken := _matching(folder, patterns)) and not overwrite:
+        raise InputError(
+            f"{taken[0]} exists; choose another folder, or overwrite it "
+            "(--overwrite, or overwrite=True)"
+        )
+
+
+@contextmanager
+def staged(folder: Path, patterns: Sequence[str], *, overwrite: bool) -> Iterator[Path]:
+    """Yield an empty folder, whose files replace those that match `patterns` if the block succeeds.
+
+    The first pattern names the file that marks the set as whole: it goes first and arrives last.
     """
+    check_free(folder, patterns, overwrite=overwrite)
     is_new = not folder.exists()
     folder.mkdir(parents=True, exist_ok=True)
     try:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as stage:
             yield Path(stage)
-            (folder / last).unlink(missing_ok=True)
-            for path in sorted(Path(stage).iterdir(), key=lambda path: path.name == last):
+            for path in _matching(folder, patterns):
+                path.unlink()
+            for path in sorted(Path(stage).iterdir(), key=lambda path: path.name == patterns[0]):
                 path.replace(folder / path.name)
     finally:
         if is_new and not any(folder.iterdir()):

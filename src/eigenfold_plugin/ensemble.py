@@ -60,12 +60,11 @@ class Ensemble:
         return len(self.positions)
 
     def __repr__(self) -> str:
-        sizes = f"{len(self.topology.tokens)} residues, {len(self.topology.atoms)} atoms"
-        return f"<Ensemble: {len(self)} {self.kind} frames, {sizes}>"
+        return f"<Ensemble: {len(self)} {self.kind} frames, {self.topology.size}>"
 
     @property
     def traces(self) -> np.ndarray:
-        """The CA positions, (frames, residues, 3)."""
+        """The tokens' centres, (frames, tokens, 3): for a protein, its CA positions."""
         return self.positions[:, self.topology.tokens.centre]
 
     def _square_deviations(self) -> np.ndarray:
@@ -74,7 +73,7 @@ class Ensemble:
 
     @property
     def rmsf(self) -> np.ndarray:
-        """Each CA's root mean square distance from its mean place, in Å."""
+        """Each token's root mean square distance from its mean place, in Å."""
         return np.sqrt(self._square_deviations().mean(0))
 
     @cached_property

@@ -38,14 +38,15 @@ class _Structure(NamedTuple):
 
 def _structures(source: sources.Source) -> list[_Structure]:
     name = "frame"
-    if isinstance(source, str | os.PathLike) and os.path.isdir(source):
+    if sources.is_run(source):
         name, source = f"{source} frame", load(source)
     if isinstance(source, Ensemble):
+        protein = source.topology.protein
         return [
-            _Structure(f"{name} {index}", source.topology, trace)
-            for index, trace in enumerate(source.traces)
+            _Structure(f"{name} {index}", protein, frame[protein.tokens.centre])
+            for index, frame in enumerate(source.positions)
         ]
-    molecule = sources.read(source)
+    molecule = sources.read(source).protein
     return [_Structure(molecule.name, molecule.topology, molecule.trace)]
 
 
@@ -87,7 +88,7 @@ def score(
         raise InputError("nothing to score: give structures, and a reference or the ELBO")
     against: list[list[float]] = [[] for _ in found]
     if reference is not None:
-        truth = sources.read(reference)
+        truth = sources.read(reference).protein
         letters = "".join(truth.topology.sequences)
         for row, each in zip(against, found, strict=True):
             model = trace_on_sequence(

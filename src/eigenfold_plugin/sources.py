@@ -1,70 +1,223 @@
 """Loose inputs become molecules here."""
 
+import dataclasses
 import functools
+import numbers
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from eigenfold_plugin.adapters import mdanalysis
+from eigenfold_plugin.ensemble import Ensemble, load
 from eigenfold_plugin.errors import InputError
-from eigenfold_plugin.io import text
+from eigenfold_plugin.io import predictions, structures, text
+from eigenfold_plugin.io.assemblies import assembled
 from eigenfold_plugin.io.fasta import read_fasta
-from eigenfold_plugin.molecule.sequence import from_sequence
+from eigenfold_plugin.molecule import naming, residues
+from eigenfold_plugin.molecule.loops import find_loops
+from eigenfold_plugin.molecule.prediction import with_confidence
+from eigenfold_plugin.molecule.records import Contents
+from eigenfold_plugin.molecule.sequence import from_sequence, letters_of
+from eigenfold_plugin.molecule.structure import from_records
 from eigenfold_plugin.molecule.topology import Molecule
 
 Source = Any
-"""A sequence, a path, a Universe or AtomGroup, or an OpenMM Modeller, PDBFile or PDBxFile."""
+"""A sequence, a path, a Universe or AtomGroup, an OpenMM Modeller or PDBFile, or an Ensemble."""
+FilePath = str | os.PathLike[str]
 
 _FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fas", ".seq", ".txt")
 
 
-def _file_targets(path: Path) -> dict[str, Callable[[], Molecule]]:
-    if not path.exists() or path.is_dir():
-        raise InputError(f"{path}: {'this is a folder' if path.is_dir() else 'no such file'}")
-    if text.suffix(path) in _FASTA_SUFFIXES:
-        return {
-            name: functools.partial(from_sequence, sequence, f"{path}: {name}")
-            for name, sequence in read_fasta(path).items()
-        }
-    from eigenfold_plugin.io.structures import READERS
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to read a structure.
 
-    if text.suffix(path) not in READERS:
-        known = ", ".join([*READERS, *_FASTA_SUFFIXES])
-        raise InputError(f"{path}: the extension is none of {known}")
-    return {text.stem(path): functools.partial(READERS[text.suffix(path)], path)}
+    Attributes:
+        trajectory: A file of frames for the topology.
+        frame: Which frame or model, from 0; negative counts from the end.
+        assembly: The biological assembly to build, such as "1".
+        select: An MDAnalysis selection of the atoms to read.
+        keep: Names of residues to keep though they look like solvent or additives.
+        drop: Names of residues to leave out.
+        sequence: The chains' whole sequences or a FASTA file, for loops that the file is silent on.
+        loops: Whether to build missing loops.
+        pae: A predictor's file of aligned errors. One beside the structure is found by its name.
+        plddt: Whether B-factors are pLDDT. By default, if the file says so or there is a PAE file.
+    """
+
+    trajectory: FilePath | None = None
+    frame: int | None = None
+    assembly: str | int | None = None
+    select: str | None = None
+    keep: Collection[str] = ()
+    drop: Collection[str] = ()
+    sequence: FilePath | None = None
+    loops: bool = True
+    pae: FilePath | None = None
+    plddt: bool | None = None
 
 
-def _from_object(source: Source) -> Molecule:
+def is_run(source: Source) -> bool:
+    """Whether `source` is the path of a folder, which can only be a run."""
+    return isinstance(source, str | os.PathLike) and os.path.isdir(source)
+
+
+def is_universe(source: Source) -> bool:
+    """Whether `source` is an MDAnalysis Universe or group."""
+    return hasattr(source, "universe") and hasattr(source, "atoms")
+
+
+def _is_typed_sequence(source: Source) -> bool:
+    return (
+        isinstance(source, str) and not os.path.exists(source) and not re.search(r"[./\\]", source)
+    )
+
+
+def _file_contents(path: Path, options: Options) -> Contents:
+    reader = structures.READERS.get(text.suffix(path))
+    if reader and options.trajectory is None and not options.frame:
+        return reader(path)
+    trajectory = None if options.trajectory is None else Path(options.trajectory).expanduser()
+    universe, frame = structures.open_universe(path, trajectory), options.frame or 0
+    with structures.reading(trajectory or path):
+        count = len(universe.trajectory)
+        if not isinstance(frame, numbers.Integral) or not -count <= frame < count:
+            raise InputError(f"{trajectory or path} has {count:,} frame(s), so no frame {frame}")
+        universe.trajectory[frame]
+    moved = mdanalysis.from_mdanalysis(universe, str(path))
+    return (
+        dataclasses.replace(reader(path), records=moved.records, cell=moved.cell)
+        if reader
+        else moved
+    )
+
+
+def contents_of(source: Source, options: Options) -> tuple[str, Contents]:
+    """A structure's name, and all its atoms as given."""
+    if isinstance(source, str | os.PathLike):
+        structures.check_file(path := Path(source).expanduser(), structures.SUFFIXES)
+        return str(path), _file_contents(path, options)
     name = type(source).__name__
-    if hasattr(source, "universe") and hasattr(source, "atoms"):
-        from eigenfold_plugin.adapters.mdanalysis import from_mdanalysis
-
-        return from_mdanalysis(source, name)
+    if options.trajectory is not None or options.frame is not None:
+        raise InputError(f"a trajectory or a frame goes with a file, not with a {name}")
+    if is_universe(source):
+        return name, mdanalysis.from_mdanalysis(source, name)
     if hasattr(source, "getTopology") and hasattr(source, "getPositions"):
         from eigenfold_plugin.adapters.openmm import from_openmm
 
-        return from_openmm(source.getTopology(), source.getPositions(), name)
+        return name, from_openmm(source.getTopology(), source.getPositions(), name)
     raise InputError(
         "expected a sequence, a path, a Universe or AtomGroup, or an OpenMM Modeller or PDBFile, "
         f"got {name}"
     )
 
 
-def targets(source: Source) -> dict[str, Callable[[], Molecule]]:
+def _names(given: Collection[str]) -> set[str]:
+    return set(given.replace(",", " ").split() if isinstance(given, str) else given)
+
+
+def _chosen_rows(contents: Contents, options: Options, name: str) -> np.ndarray:
+    records, drop = contents.records, _names(options.drop)
+    if absent := (drop | _names(options.keep)) - {record.residue for record in records}:
+        raise InputError(f"{name} has no residue named {', '.join(sorted(absent))}")
+    rows = np.flatnonzero([record.residue not in drop for record in records])
+    if options.select is None or not records:
+        return rows
+    universe = mdanalysis.universe_of(records)
+    universe.load_new(np.array([record.position for record in records], np.float32))
+    return np.intersect1d(rows, mdanalysis.select(universe.atoms, options.select).indices)
+
+
+def _whole_sequences(
+    contents: Contents, chains: np.ndarray, options: Options
+) -> dict[str, list[str]]:
+    """The sequences that each chain may be a part of."""
+    if options.sequence is not None:
+        given = options.sequence
+        texts = [str(given)] if _is_typed_sequence(given) else read_fasta(Path(given)).values()
+        wholes = [each for entry in texts for each in letters_of(entry, "the given sequence")[0]]
+        return dict.fromkeys(chains.tolist(), wholes)
+
+    def letters(names: Sequence[str]) -> str:
+        parents = (naming.standard_residue(each) or naming.parent_residue(each) for each in names)
+        return "".join(residues.LETTERS[residues.NAMES.index(each or "ALA")] for each in parents)
+
+    return {chain: [letters(names)] for chain, names in contents.sequences.items() if names}
+
+
+def named(atoms: Source, name: str) -> Molecule:
+    """The current frame of a Universe or AtomGroup, under a name of the caller's."""
+    contents = mdanalysis.from_mdanalysis(atoms, name)
+    return from_records(contents.records, name, contents.cell)
+
+
+def _structure(source: Source, options: Options) -> Molecule:
+    name, contents = contents_of(source, options)
+    if options.assembly is not None:
+        contents = assembled(contents, str(options.assembly), name)
+    rows = _chosen_rows(contents, options, name)
+    chosen = (contents.records[row] for row in rows.tolist())
+    molecule = from_records(chosen, name, contents.cell, _names(options.keep))
+    wholes = _whole_sequences(contents, molecule.topology.tokens.chain, options)
+    molecule = dataclasses.replace(
+        molecule,
+        origin=np.append(rows, -1)[molecule.origin],
+        loops=find_loops(molecule.topology, wholes) if options.loops else {},
+    )
+
+    pae = None
+    if options.pae is not None:
+        pae = Path(options.pae), predictions.read_pae(Path(options.pae).expanduser())
+    elif isinstance(source, str | os.PathLike) and options.plddt is not False:
+        pae = predictions.find_pae(Path(name))
+    has_plddt = (contents.has_plddt or bool(pae)) if options.plddt is None else options.plddt
+    return with_confidence(
+        molecule, contents.records, pae=pae and (pae[0].name, pae[1]), has_plddt=has_plddt
+    )
+
+
+def best_of(ensemble: Ensemble, name: str) -> Molecule:
+    """An ensemble's best structure, or else its first frame."""
+    best = ensemble.positions[0] if ensemble.best is None else ensemble.best
+    return Molecule(name=name, topology=ensemble.topology, positions=best.astype(float))
+
+
+def targets(source: Source, **options: Any) -> dict[str, Callable[[], Molecule]]:
     """Each target in `source` by name, as a function that parses it."""
+    how, found = Options(**options), dict[str, Callable[[], Molecule]]()
     if isinstance(source, Molecule):
-        return {source.name: lambda: source}
-    if isinstance(source, str) and not os.path.isfile(source) and not re.search(r"[./\\]", source):
-        return {"sequence": functools.partial(from_sequence, source)}
-    if isinstance(source, str | os.PathLike):
-        return _file_targets(Path(source).expanduser())
-    return {type(source).__name__: functools.partial(_from_object, source)}
+        found[source.name] = lambda: source
+    elif isinstance(source, Ensemble):
+        found["Ensemble"] = functools.partial(best_of, source, "Ensemble")
+    elif _is_typed_sequence(source):
+        found["sequence"] = functools.partial(from_sequence, source)
+    elif is_run(source):
+        found[Path(source).name] = lambda: best_of(load(source), str(source))
+    elif not isinstance(source, str | os.PathLike):
+        return {type(source).__name__: functools.partial(_structure, source, how)}
+    else:
+        path = Path(source).expanduser()
+        structures.check_file(path, (*structures.SUFFIXES, *_FASTA_SUFFIXES))
+        if text.suffix(path) not in _FASTA_SUFFIXES:
+            return {text.stem(path): functools.partial(_structure, path, how)}
+        for name, sequence in read_fasta(path).items():
+            found[name] = functools.partial(from_sequence, sequence, f"{path}: {name}")
+    if changed := [key for key, value in vars(how).items() if value != getattr(Options, key)]:
+        raise InputError(f"the option {changed[0]!r} is for reading a structure file or object")
+    return found
 
 
-def read(source: Source) -> Molecule:
-    """Parse an input that holds one target."""
-    found = targets(source)
+def read(source: Source, **options: Any) -> Molecule:
+    """Parse an input that holds one target. Any function here takes the result as its source.
+
+    The keyword arguments are the attributes of `Options`.
+    """
+    found = targets(source, **options)
     if len(found) != 1:
         raise InputError(
             f"{source}: expected one sequence, found {len(found)}; join the chains of a complex "

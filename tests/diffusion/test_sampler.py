@@ -60,7 +60,8 @@ def test_the_elbo_bounds_the_log_density_and_follows_it(process, gaussian):
     true = law.log_prob(states.mT).sum(1) / (3 * 21 - 1)
     denoiser = exact_denoiser(process, gaussian, None)
     bound = sum(elbo(process, denoiser, process.to_points(states), seeded(k)) for k in range(8)) / 8
-    assert (bound < true).all()
+    assert (bound - true).mean() < 0
+    assert (bound < true + 0.03).all()  # Eight draws leave some noise.
     assert (true - bound)[:15].max() < 1
     assert np.corrcoef(bound, true)[0, 1] > 0.98
 

@@ -105,3 +105,78 @@ def test_fasta_headers_become_safe_distinct_names(tmp_path):
     assert found == {"etc": ["MKVLA"], "sp_P1_X": ["GHIK"], "SP_p1_x_3": ["WWWW"], "a": ["YYYY"]}
     with pytest.raises(InputError, match="found 4"):
         sources.read(tmp_path / "a.fa")
+
+
+def without_columns(*tags):
+    document = gemmi.cif.read_string(as_mmcif())
+    table = document[0].get_mmcif_category("_atom_site.", raw=True)
+    document[0].set_mmcif_category(
+        "_atom_site.", {k: v for k, v in table.items() if k not in tags}, raw=True
+    )
+    return document.as_string()
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [
+        ("auth_seq_id",),
+        ("label_alt_id", "occupancy", "B_iso_or_equiv"),
+        ("label_asym_id", "id", "type_symbol"),
+    ],
+)
+def test_mmcif_with_fewer_columns_gives_the_same(tmp_path, tags):
+    (tmp_path / "a.cif").write_text(without_columns(*tags))
+    assert_same_protein(sources.read(tmp_path / "a.cif"), helix())
+
+
+def test_chain_ids_of_two_letters_are_read(tmp_path):
+    (tmp_path / "a.pdb").write_text(
+        "".join(f"{line[:20]}EA{line[22:]}\n" for line in clean().splitlines())
+    )
+    molecule = sources.read(tmp_path / "a.pdb")
+    assert_same_protein(molecule, helix())
+    assert set(molecule.topology.tokens.chain) == {"EA"}
+
+
+@pytest.mark.parametrize("suffix", ["pdb", "cif"])
+def test_an_assembly_is_built_on_request(tmp_path, suffix):
+    rows = [
+        "1.0 0.0 0.0 0.0",
+        "0.0 1.0 0.0 0.0",
+        "0.0 0.0 1.0 0.0",
+        "0.0 -1.0 0.0 16.0",
+        "1.0 0.0 0.0 0.0",
+        "0.0 0.0 1.0 0.0",
+    ]
+    content = "REMARK 350 BIOMOLECULE: 1\nREMARK 350 APPLY THE FOLLOWING TO CHAINS: A\n"
+    for place, row in enumerate(rows):
+        *turn, shift = map(float, row.split())
+        numbers = "".join(f"{x:10.6f}" for x in turn) + f"{shift:15.5f}"
+        content += f"REMARK 350   BIOMT{place % 3 + 1}{place // 3 + 1:4}{numbers}\n"
+    content += clean()
+    if suffix == "cif":
+        structure = gemmi.read_pdb_string(content)
+        structure.setup_entities()
+        content = structure.make_mmcif_document().as_string()
+    (path := tmp_path / f"a.{suffix}").write_text(content)
+    assert len(sources.read(path).trace) == 21
+    dimer, (x, y, z) = sources.read(path, assembly=1), helix().trace.T
+    assert "".join(dimer.topology.tokens.chain) == "A" * 21 + "B" * 21
+    np.testing.assert_allclose(dimer.trace[21:], np.stack([16 - y, x, z], 1), atol=2e-3)
+    with pytest.raises(InputError, match="it has: 1"):
+        sources.read(path, assembly=2)
+
+
+def test_a_model_or_a_trajectorys_frame_is_chosen(tmp_path, ensemble):
+    (tmp_path / "a.pdb").write_text(two_models())
+    np.testing.assert_allclose(
+        sources.read(tmp_path / "a.pdb", frame=-1).positions, helix().positions + 9, atol=1e-3
+    )
+    ensemble.write(tmp_path)
+    options = {"trajectory": tmp_path / "ensemble.xtc"}
+    molecule = sources.read(tmp_path / "topology.pdb", frame=7, **options)
+    np.testing.assert_allclose(molecule.positions, ensemble.positions[7], atol=1e-3)
+    with pytest.raises(InputError, match="20 frame"):
+        sources.read(tmp_path / "topology.pdb", frame=20, **options)
+    with pytest.raises(InputError, match="'frame' is for"):
+        sources.read("MKVLA", frame=1)

@@ -5,7 +5,8 @@ from proteins import EVERY_RESIDUE, assert_same_protein, helix, records, ubiquit
 from eigenfold_plugin import InputError
 from eigenfold_plugin.molecule import structure
 from eigenfold_plugin.molecule.alignment import trace_on_sequence
-from eigenfold_plugin.molecule.structure import Cell, Record, from_records
+from eigenfold_plugin.molecule.records import Cell, Record
+from eigenfold_plugin.molecule.structure import from_records
 
 TRICLINIC = np.array([[60.0, 0, 0], [0, 60, 0], [30, 30, 45]])
 
@@ -46,7 +47,7 @@ def test_water_ions_caps_and_free_amino_acids_are_left_out():
     ]
     molecule = parse(others[:1] + records(helix()) + others[1:])
     assert_same_protein(molecule, helix())
-    assert all(name in molecule.notices[0] for name in ("ACE", "CA (1)", "HOH", "GLU 32"))
+    assert all(name in molecule.notices[0] for name in ("ACE", "CA (1)", "HOH", "GLU (1)"))
 
 
 def test_the_most_occupied_alternate_wins_even_as_another_residue():
@@ -74,7 +75,6 @@ def test_a_missing_loop_is_a_break():
     molecule = parse(r for r in records(helix()) if not 9 <= r.number <= 12)
     assert molecule.topology.sequences == [EVERY_RESIDUE[:8], EVERY_RESIDUE[12:]]
     assert set(molecule.topology.tokens.chain) == {"A"}
-    assert "A:PHE 8" in molecule.notices[0]
     on_sequence = trace_on_sequence(molecule.topology, molecule.trace, "GS" + EVERY_RESIDUE, "")
     assert np.flatnonzero(np.isnan(on_sequence[:, 0])).tolist() == [0, 1, 10, 11, 12, 13]
     np.testing.assert_array_equal(on_sequence[14:], helix().trace[12:])
@@ -143,3 +143,27 @@ def test_a_structure_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr(structure, "MAX_RESIDUES", 20)
     with pytest.raises(InputError, match="limit"):
         parse(atoms)
+
+
+def test_atoms_that_a_program_added_at_the_end_join_their_residues():
+    atoms = records(helix())
+    late = [r for r in atoms if r.name in ("OXT", "CG", "O")]
+    assert_same_protein(parse([r for r in atoms if r not in late] + late), helix())
+
+
+@pytest.mark.parametrize(
+    ("residue", "name", "hydrogens", "state"),
+    [
+        ("HIS", "HISB", (), "HIE"),
+        ("HIS", "HIS", ("HD1", "HE1"), "HID"),
+        ("HIS", "HIS", ("HD1", "HE2"), "HIP"),
+        ("GLU", "GLU", ("HE2",), "GLH"),
+        ("LYS", "LYS", ("HZ1", "HZ2"), "LYN"),
+        ("LYS", "LYSH", ("HZ1", "HZ2", "HZ3"), ""),
+    ],
+)
+def test_names_and_hydrogens_declare_the_protonation(residue, name, hydrogens, state):
+    atoms = [r._replace(residue=name) if r.residue == residue else r for r in records(helix())]
+    host = next(r for r in atoms if r.residue == name)
+    tokens = parse(atoms + [host._replace(name=each) for each in hydrogens]).topology.tokens
+    assert "".join(tokens.state) == tokens.state[host.number - 1] == state

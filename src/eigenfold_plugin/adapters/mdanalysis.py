@@ -1,15 +1,16 @@
 """To and from MDAnalysis."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Sequence
 
 import MDAnalysis
 import numpy as np
 from MDAnalysis.coordinates.memory import MemoryReader
 from MDAnalysis.lib.mdamath import triclinic_vectors
 
-from eigenfold_plugin.errors import InputError
-from eigenfold_plugin.molecule.structure import Cell, Record, from_records
-from eigenfold_plugin.molecule.topology import Molecule, Topology
+from eigenfold_plugin.errors import InputError, one_line
+from eigenfold_plugin.molecule.records import Cell, Contents, Record
+from eigenfold_plugin.molecule.topology import Topology
 
 
 def cell_of(dimensions: np.ndarray | None, *, is_box: bool) -> Cell | None:
@@ -20,7 +21,7 @@ def cell_of(dimensions: np.ndarray | None, *, is_box: bool) -> Cell | None:
     return Cell(vectors, is_box) if np.linalg.det(vectors) > 0 else None
 
 
-def _records(atoms: MDAnalysis.AtomGroup) -> Iterator[Record]:
+def _records(atoms: MDAnalysis.AtomGroup) -> list[Record]:
     def column(attribute: str, default: str | float) -> list:
         return getattr(atoms, attribute, np.full(len(atoms), default)).tolist()
 
@@ -32,8 +33,7 @@ def _records(atoms: MDAnalysis.AtomGroup) -> Iterator[Record]:
         chain.strip() or (segment if len(segment) == 1 else "")
         for chain, segment in zip(chains, segments, strict=True)
     ]
-    return map(
-        Record,
+    columns = (
         atoms.names.tolist(),
         atoms.resnames.tolist(),
         atoms.resids.tolist(),
@@ -43,19 +43,76 @@ def _records(atoms: MDAnalysis.AtomGroup) -> Iterator[Record]:
         segments,
         map(str.strip, column("altLocs", "")),
         column("occupancies", 1.0),
+        column("elements", ""),
+        column("tempfactors", 0.0),
     )
+    return list(map(Record, *columns))
 
 
-def from_mdanalysis(source: MDAnalysis.Universe | MDAnalysis.AtomGroup, name: str) -> Molecule:
-    """The protein in the current frame. `source` is left as it was."""
+def has_box(universe: MDAnalysis.Universe) -> bool:
+    """Whether the frames' dimensions are a simulation's, and not a crystal's.
+
+    MDAnalysis keeps no space group, so a PDB file's cell is a crystal's unless it has hydrogens.
+    """
+    is_deposited = universe.trajectory.format in (["PDB", "ENT"], ["cif", "mmcif"])
+    return not is_deposited or "HA" in universe.atoms.names
+
+
+def from_mdanalysis(source: MDAnalysis.Universe | MDAnalysis.AtomGroup, name: str) -> Contents:
+    """The current frame, with records in the order of the atoms' indices. Nothing is changed."""
     atoms = source.atoms.unique
     for attribute in ("names", "resnames", "resids", "positions"):
         if not hasattr(atoms, attribute):
             raise InputError(f"{name}: the atoms have no {attribute}")
-    # MDAnalysis keeps no space group: a PDB file's cell is a crystal's unless it has hydrogens.
-    is_box = atoms.universe.trajectory.format not in (["PDB", "ENT"], ["cif", "mmcif"])
-    is_box = is_box or "HA" in atoms.universe.atoms.names
-    return from_records(_records(atoms), name, cell_of(atoms.dimensions, is_box=is_box))
+    cell = cell_of(atoms.dimensions, is_box=has_box(atoms.universe))
+    return Contents(records=_records(atoms), cell=cell)
+
+
+def select(atoms: MDAnalysis.AtomGroup, selection: str) -> MDAnalysis.AtomGroup:
+    """Those of `atoms` that an MDAnalysis selection names."""
+    try:
+        chosen = atoms.select_atoms(selection)
+    except (MDAnalysis.SelectionError, AttributeError, ValueError, TypeError) as error:
+        raise InputError(f"the selection {selection!r} cannot be used: {one_line(error)}") from None
+    if not chosen:
+        raise InputError(f"the selection {selection!r} matches no atom")
+    return chosen
+
+
+def _universe(residue: np.ndarray, columns: dict[str, list]) -> MDAnalysis.Universe:
+    """A Universe from attributes that are all given atom by atom."""
+    first = np.unique(residue, return_index=True)[1].tolist()
+    places = {segment: place for place, segment in enumerate(dict.fromkeys(columns["segids"]))}
+    universe = MDAnalysis.Universe.empty(
+        len(residue),
+        n_residues=len(first),
+        n_segments=len(places),
+        atom_resindex=residue,
+        residue_segindex=[places[columns["segids"][atom]] for atom in first],
+    )
+    columns = columns | {"segids": list(places), "ids": list(range(1, len(residue) + 1))}
+    columns |= {
+        key: [columns[key][atom] for atom in first] for key in ("resnames", "resids", "icodes")
+    }
+    for attribute, values in (columns | {"resnums": columns["resids"]}).items():
+        universe.add_TopologyAttr(attribute, values)
+    return universe
+
+
+def universe_of(records: Sequence[Record]) -> MDAnalysis.Universe:
+    """A Universe with one atom for each record, and no frames."""
+    fields = dict(zip(Record._fields, map(list, zip(*records, strict=True)), strict=True))
+    labels = [
+        (each.residue, each.number, each.insertion, each.chain, each.segment) for each in records
+    ]
+    starts = [False, *(a != b for a, b in itertools.pairwise(labels))]
+    fields["segment"] = [each.segment or each.chain for each in records]
+    attributes = (
+        "names resnames resids - icodes chainIDs segids altLocs occupancies elements tempfactors"
+    )
+    columns = dict(zip(attributes.split(), fields.values(), strict=True))
+    del columns["-"]
+    return _universe(np.cumsum(starts), columns)
 
 
 def to_universe(
@@ -63,30 +120,19 @@ def to_universe(
 ) -> MDAnalysis.Universe:
     """A Universe with its own copy of `frames`, and one segment for each chain."""
     atoms, tokens = topology.atoms, topology.tokens
-    first = np.unique(tokens.residue, return_index=True)[1]
-    chains = list(dict.fromkeys(tokens.chain.tolist()))
-    universe = MDAnalysis.Universe.empty(
-        len(atoms),
-        n_residues=len(first),
-        n_segments=len(chains),
-        atom_resindex=tokens.residue[atoms.token],
-        residue_segindex=[chains.index(chain) for chain in tokens.chain[first]],
-    )
-    attributes = {
-        "ids": np.arange(len(atoms)) + 1,
-        "names": atoms.name,
-        "types": atoms.element,
-        "elements": atoms.element,
-        "chainIDs": tokens.chain[atoms.token],
-        "tempfactors": b_factors[atoms.token],
-        "resnames": tokens.name[first],
-        "resids": tokens.number[first],
-        "resnums": tokens.number[first],
-        "icodes": tokens.insertion[first],
-        "segids": np.array(chains),
+    of_tokens = {
+        "chainIDs": tokens.chain,
+        "segids": tokens.chain,
+        "tempfactors": b_factors,
+        "resnames": tokens.name,
+        "resids": tokens.number,
+        "icodes": tokens.insertion,
     }
-    for attribute, values in attributes.items():
-        universe.add_TopologyAttr(attribute, values.tolist())
+    columns = {"names": atoms.name, "types": atoms.element, "elements": atoms.element}
+    columns |= {key: column[atoms.token] for key, column in of_tokens.items()}
+    universe = _universe(
+        tokens.residue[atoms.token], {key: column.tolist() for key, column in columns.items()}
+    )
     universe.add_TopologyAttr("bonds", list(map(tuple, topology.bonds.tolist())))
     universe.guess_TopologyAttrs(to_guess=["masses"])
     return universe.load_new(np.array(frames, np.float32), format=MemoryReader, order="fac")

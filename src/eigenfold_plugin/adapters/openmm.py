@@ -3,20 +3,25 @@
 import numpy as np
 from openmm import Vec3, app, unit
 
-from eigenfold_plugin.molecule.structure import Cell, Record, from_records
-from eigenfold_plugin.molecule.topology import Molecule, Topology
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.molecule.records import Cell, Contents, Record
+from eigenfold_plugin.molecule.topology import Topology
 
 
-def _angstrom(quantity: unit.Quantity) -> np.ndarray:
-    # OpenMM reads bare numbers as nanometres.
+def angstrom(quantity: unit.Quantity) -> np.ndarray:
+    """Lengths as an array in Å. Bare numbers are nanometres, as they are to OpenMM."""
     if not unit.is_quantity(quantity):
         quantity = unit.Quantity(quantity, unit.nanometer)
     return np.array(quantity.value_in_unit(unit.angstrom), float)
 
 
-def from_openmm(topology: app.Topology, positions: unit.Quantity, name: str) -> Molecule:
-    """The protein in a topology with its positions."""
-    records = (
+def from_openmm(topology: app.Topology, positions: unit.Quantity, name: str) -> Contents:
+    """A topology with its positions."""
+    if len(positions) != topology.getNumAtoms():
+        raise InputError(
+            f"{name}: {len(positions):,} positions for {topology.getNumAtoms():,} atoms"
+        )
+    records = [
         Record(
             name=atom.name,
             residue=atom.residue.name,
@@ -25,13 +30,14 @@ def from_openmm(topology: app.Topology, positions: unit.Quantity, name: str) -> 
             insertion=atom.residue.insertionCode.strip(),
             chain=atom.residue.chain.id.strip(),
             segment=str(atom.residue.chain.index),
+            element=atom.element.symbol if atom.element else "",
         )
-        for atom, xyz in zip(topology.atoms(), _angstrom(positions).tolist(), strict=True)
-    )
+        for atom, xyz in zip(topology.atoms(), angstrom(positions).tolist(), strict=True)
+    ]
     box = topology.getPeriodicBoxVectors()
     # OpenMM keeps no space group: the cell is a crystal's unless there are hydrogens.
     is_box = any(atom.element is app.element.hydrogen for atom in topology.atoms())
-    return from_records(records, name, None if box is None else Cell(_angstrom(box), is_box))
+    return Contents(records=records, cell=None if box is None else Cell(angstrom(box), is_box))
 
 
 def to_topology(topology: Topology) -> app.Topology:

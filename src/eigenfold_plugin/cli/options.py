@@ -1,6 +1,21 @@
-"""Argument types that several commands share."""
+"""Arguments that several commands share."""
 
 import argparse
+from pathlib import Path
+from typing import Any
+
+_READING = (
+    "trajectory",
+    "frame",
+    "assembly",
+    "select",
+    "keep",
+    "drop",
+    "sequence",
+    "loops",
+    "pae",
+    "plddt",
+)
 
 
 def positive_int(text: str) -> int:
@@ -22,3 +37,34 @@ def positive_float(text: str) -> float:
     if not 0 < float(text) < float("inf"):
         raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
     return float(text)
+
+
+def add_output(parser: argparse.ArgumentParser, *, required: bool = True) -> None:
+    """The folder to write, and leave to replace what is in it."""
+    add = parser.add_argument
+    add("-o", "--output", metavar="DIR", type=Path, required=required, help="the folder to write")
+    add("--overwrite", action="store_true", help="replace such results if they are already in DIR")
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    """The options of `ef.read`."""
+    add = parser.add_argument_group("reading a structure").add_argument
+    add("--trajectory", metavar="FILE", help="frames for INPUT as the topology")
+    add("--frame", metavar="N", type=int, help="which frame or model, from 0; -1 is the last")
+    add("--assembly", metavar="ID", help="build this biological assembly, such as 1")
+    add("--select", metavar="TEXT", help="an MDAnalysis selection, such as 'protein'")
+    add("--keep", metavar="NAMES", default=(), help="residues to keep, such as SO4,GOL")
+    add("--drop", metavar="NAMES", default=(), help="residues to leave out")
+    add("--sequence", metavar="FASTA", help="whole sequences, for loops that INPUT is silent on")
+    add("--no-loops", dest="loops", action="store_false", help="leave missing loops as breaks")
+    add("--pae", metavar="FILE", help="a predictor's aligned errors (default: found beside INPUT)")
+    add(
+        "--plddt",
+        action=argparse.BooleanOptionalAction,
+        help="whether B-factors are pLDDT (default: if the file says so, or has a PAE file)",
+    )
+
+
+def reading(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments for `ef.read`."""
+    return {key: getattr(arguments, key) for key in _READING}

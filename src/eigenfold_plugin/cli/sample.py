@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from eigenfold_plugin.cli import options
 from eigenfold_plugin.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ _MEANING = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("input", metavar="INPUT", help="a PDB, mmCIF, GRO or FASTA file, or a sequence")
-    add("-o", "--output", metavar="DIR", type=Path, required=True, help="the folder to write")
+    options.add_output(parser)
     add("-n", "--n-samples", metavar="N", type=int, default=100, help="frames (default: 100)")
     add("--seed", type=int, help="repeats a run (default: a fresh one, recorded in run.json)")
     add(
@@ -46,18 +47,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--spring-law", metavar="NAME", help="a registered law in place of the learned springs")
     add("--weights", metavar="DIR", type=Path, help="networks from `eigenfold train`")
-    add("--overwrite", action="store_true", help="replace a run that is already in DIR")
+    options.add_reading(parser)
 
 
 def _sample(parse: Callable[[], "Molecule"], folder: Path, arguments: argparse.Namespace) -> None:
     import numpy as np
 
     from eigenfold_plugin.api import generate
+    from eigenfold_plugin.atomic import check_free
     from eigenfold_plugin.cli.terminal import progress_bars
-    from eigenfold_plugin.io.run import check_free
+    from eigenfold_plugin.io.run import FILES
 
     start = time.monotonic()
-    check_free(folder, overwrite=arguments.overwrite)
+    check_free(folder, FILES, overwrite=arguments.overwrite)
     with progress_bars() as progress:
         ensemble = generate(
             parse(),
@@ -70,10 +72,10 @@ def _sample(parse: Callable[[], "Molecule"], folder: Path, arguments: argparse.N
             progress=progress,
         )
     ensemble.write(folder, overwrite=arguments.overwrite)
-    topology, rmsf = ensemble.topology, ensemble.rmsf
+    topology, rmsf = ensemble.topology, ensemble.rmsf[: len(ensemble.topology.protein.tokens)]
     lines = [
-        f"Wrote {len(ensemble):,} frames of {len(topology.tokens):,} residues "
-        f"({len(topology.atoms):,} heavy atoms) to {folder} in {time.monotonic() - start:.1f} s",
+        f"Wrote {len(ensemble):,} frames of {topology.size} to {folder} "
+        f"in {time.monotonic() - start:.1f} s",
         f"Frames show {_MEANING[ensemble.kind]}",
         f"CA RMSF: median {np.median(rmsf):.2f} Å, "
         f"highest {rmsf.max():.2f} Å at {topology.label(int(rmsf.argmax()))}",
@@ -89,7 +91,7 @@ def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin import sources
     from eigenfold_plugin.cli.terminal import report
 
-    targets, status = sources.targets(arguments.input), 0
+    targets, status = sources.targets(arguments.input, **options.reading(arguments)), 0
     for name, parse in targets.items():
         try:
             _sample(

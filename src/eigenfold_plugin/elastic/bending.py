@@ -12,8 +12,7 @@ from scipy.spatial import KDTree
 from eigenfold_plugin.elastic.network import ElasticNetwork, dihedral_jacobian, distance_jacobian
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.minimiser import Repulsion, Terms, minimise
-from eigenfold_plugin.molecule.stereochemistry import neighbours_in_graph
-from eigenfold_plugin.molecule.topology import Topology
+from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
 
 _BOND, _ANGLE, _DIHEDRAL, _OVERLAP, _ANCHOR = 20.0, 3.0, 2.0, 2.0, 0.15
 _STIFFEST_CONTACT = 3.0
@@ -34,7 +33,8 @@ class Bender:
         near = sparse.triu(near_in_chain, 1)
         angles, bonds = topology.runs(3)[:, ::2], topology.runs(2)
         bridged = np.stack(near.coords, 1)
-        bridged = bridged[topology.window([2])[bridged[:, 0], 0] < bridged[:, 1]]
+        is_beside = bridged[:, 1] >= len(topology.protein.tokens)
+        bridged = bridged[is_beside | (topology.window([2])[bridged[:, 0], 0] < bridged[:, 1])]
         pairs = np.concatenate([bonds, angles, bridged, network.pairs[is_contact]])
         lengths = geometry.distance(*trace[pairs.T])
         rows = np.repeat(np.arange(4), [len(bonds), len(angles), len(bridged), is_contact.sum()])

@@ -6,7 +6,10 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from eigenfold_plugin.elastic.network import ElasticNetwork
+from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule.topology import Molecule
+
+MAX_SPRINGS = 5_000_000
 
 SpringLaw = Callable[[Molecule], ElasticNetwork]
 """Gives a structure a network with one node for each token. Atoms may be missing."""
@@ -14,7 +17,12 @@ SpringLaw = Callable[[Molecule], ElasticNetwork]
 
 def _uniform(molecule: Molecule, cutoff: float, stiffness: float, directed: bool) -> ElasticNetwork:
     trace = molecule.trace
-    pairs = KDTree(trace).query_pairs(cutoff, output_type="ndarray")
+    tree = KDTree(trace)
+    if len(trace) ** 2 > 2 * MAX_SPRINGS and tree.count_neighbors(tree, cutoff) > 2 * MAX_SPRINGS:
+        raise InputError(
+            f"{molecule.name}: that cutoff gives over {MAX_SPRINGS:,} springs, the limit"
+        )
+    pairs = tree.query_pairs(cutoff, output_type="ndarray")
     return ElasticNetwork(
         n_nodes=len(trace),
         pairs=pairs,
@@ -31,3 +39,10 @@ def gnm(molecule: Molecule, cutoff: float = 7.3, stiffness: float = 0.33) -> Ela
 def anm(molecule: Molecule, cutoff: float = 15.0, stiffness: float = 0.12) -> ElasticNetwork:
     """The anisotropic network model (Atilgan et al., 2001): equal springs within `cutoff` Å."""
     return _uniform(molecule, cutoff, stiffness, directed=True)
+
+
+def chain(molecule: Molecule) -> ElasticNetwork:
+    """EigenFold's harmonic prior: unit springs between bonded tokens alone. Needs no structure."""
+    topology = molecule.topology
+    bonds = np.unique(topology.token_bonds, axis=0)
+    return ElasticNetwork(n_nodes=len(topology.tokens), pairs=bonds, stiffness=np.ones(len(bonds)))

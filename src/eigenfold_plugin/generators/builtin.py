@@ -1,6 +1,7 @@
 """The built-in generators."""
 
 from eigenfold_plugin.elastic import laws
+from eigenfold_plugin.elastic.extending import softened
 from eigenfold_plugin.ensemble import Ensemble
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.generators.frames import displaced_ensemble, thermal_displacements
@@ -24,7 +25,7 @@ def eigenfold(molecule: Molecule, request: Request, *, corrected: bool = False) 
     """Learned springs for a structure; ESM-2 and harmonic diffusion for a sequence."""
     law = request.spring_law or request.models.springs
     if molecule.positions is not None:
-        return _thermal(molecule, law, request)
+        return _thermal(molecule, lambda each: softened(law(each), each), request)
     from eigenfold_plugin.generators.folding import folded_ensemble
 
     return folded_ensemble(molecule, law, request, corrected=corrected)

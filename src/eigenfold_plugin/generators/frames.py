@@ -46,13 +46,13 @@ def _repaired(
     molecule: Molecule, builder: Builder, request: Request
 ) -> tuple[np.ndarray, list[str]]:
     """The input with all its atoms and sound geometry, and what that took."""
-    topology, given, notices = molecule.topology, molecule.coordinates(), []
+    topology, given, notices = molecule.topology.protein, molecule.coordinates(), []
     if n_missing := np.isnan(given[:, 0]).sum():
         notices.append(f"Built {n_missing:,} missing heavy atom(s).")
     if len(mirrored := np.flatnonzero(quality.inverted(topology, given))):
         slots = topology.to_slots(given)
         slots[mirrored, CB:OXT] = np.nan
-        given = topology.from_slots(slots)
+        given = topology.from_slots(slots, given)
         first = topology.label(mirrored[0])
         notices.append(f"Rebuilt {len(mirrored)} D-residue(s) as L, the first being {first}.")
     repaired = builder.relax(builder.fill(given), given, request.rng)
@@ -99,7 +99,7 @@ def displaced_ensemble(
     """One all-atom frame for each displacement, (tokens, 3) in Å, of a structure's network."""
     request.progress("Building frames", 0)
     topology = molecule.topology
-    builder = Builder(topology, request.models.guide)
+    builder = Builder(topology, request.models.guide, molecule.coordinates())
     reference, notices = _repaired(molecule, builder, request)
     basin = Basin(builder, reference, network, request)
     jobs = (functools.partial(basin.frame, each, *request.rng.spawn(1)) for each in displacements)

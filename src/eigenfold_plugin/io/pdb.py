@@ -4,64 +4,105 @@ The columns are read here because the libraries each lose something that such fi
 fourth letter of a residue's name, MDAnalysis the space group, OpenMM the occupancies.
 """
 
+import functools
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import gemmi
 import numpy as np
 
 from eigenfold_plugin.adapters.mdanalysis import cell_of
 from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.io.assemblies import assemblies
 from eigenfold_plugin.io.text import read_text
-from eigenfold_plugin.molecule.structure import Cell, Record, from_records
-from eigenfold_plugin.molecule.topology import Molecule
+from eigenfold_plugin.molecule.records import Cell, Contents, Copy, Record
 
 _HYBRID_36_OFFSET = 10_000 - int("A000", 36)
+# No force field gives these a fourth letter, so one there starts a chain ID.
+_WIDE_CHAIN = re.compile(r"^ATOM.{13}(ALA|GLY|LEU|VAL|SER)\w\w", re.MULTILINE)
+_PREDICTED = re.compile(r"TITLE +(ALPHAFOLD|ESMFOLD) .*PREDICTION FOR")
 
 
+@functools.lru_cache(maxsize=4)
 def _residue_number(columns: str) -> int:
-    return int(columns, 36) + _HYBRID_36_OFFSET if columns[0].isalpha() else int(columns)
+    """Past 9,999, programs write hybrid-36, hexadecimal or stars."""
+    if columns[0].isupper():
+        return int(columns, 36) + _HYBRID_36_OFFSET
+    return 0 if columns[0] == "*" else int(columns, 16 if columns.islower() else 10)
 
 
-def _records(lines: list[str], path: Path) -> Iterator[Record]:
-    """The atoms of the first model."""
-    started = False
-    for count, line in enumerate(lines, 1):
+def _number(columns: str, default: float) -> float:
+    try:
+        return float(columns)
+    except ValueError:
+        return default
+
+
+def _record(line: str, chain_from: int) -> Record:
+    if len(line) < 54:
+        raise ValueError("the line ends early")
+    spills = line[26].isdigit()  # A fifth digit of the number takes the insertion code's column.
+    return Record(
+        line[12:16].strip(),
+        line[17:chain_from].strip(),
+        _residue_number(line[22 : 26 + spills]),
+        (float(line[30:38]), float(line[38:46]), float(line[46:54])),
+        "" if spills else line[26].strip(),
+        line[chain_from:22].strip(),
+        line[72:76].strip(),
+        line[16].strip(),
+        _number(line[54:60], 1.0) if line[16] != " " else 1.0,
+        line[76:78].strip(),
+        _number(line[60:66], 0.0),
+    )
+
+
+def _models(lines: list[str], chain_from: int, path: Path) -> Iterator[list[Record]]:
+    records: list[Record] = []
+    for count, line in enumerate([*lines, "END"], 1):
         if line.startswith(("ATOM", "HETATM")):
-            started = True
             try:
-                if len(line) < 54:
-                    raise ValueError("the line ends early")
-                # A fifth digit of the number spills into the insertion code's column.
-                spills = line[26].isdigit()
-                yield Record(
-                    name=line[12:16].strip(),
-                    residue=line[17:21].strip(),
-                    number=_residue_number(line[22 : 26 + spills]),
-                    position=(float(line[30:38]), float(line[38:46]), float(line[46:54])),
-                    insertion="" if spills else line[26].strip(),
-                    chain=line[21].strip(),
-                    segment=line[72:76].strip(),
-                    alternate=line[16].strip(),
-                    occupancy=float(line[54:60].strip() or 1) if line[16] != " " else 1.0,
-                )
+                records.append(_record(line, chain_from))
             except ValueError as error:
                 raise InputError(f"{path}: line {count} is no valid atom record: {error}") from None
-        elif started and line.startswith(("END", "MODEL")):
-            return
+        elif records and line[:6].strip() in ("END", "ENDMDL", "MODEL"):
+            yield records
+            records = []
 
 
-def _cell(lines: list[str]) -> Cell | None:
-    line = next((line for line in lines if line.startswith("CRYST1")), "")
+def _cell(header: list[str]) -> Cell | None:
+    line = next((line for line in header if line.startswith("CRYST1")), "")
     try:
         dimensions = np.array(line[6:54].split(), float).reshape(6)
     except ValueError:
         return None
     # MD programs write P 1, which a few crystals have too; theirs come with a SCALE or EXPDTA.
-    deposited = any(line.startswith(("SCALE", "EXPDTA")) for line in lines)
+    deposited = any(line.startswith(("SCALE", "EXPDTA")) for line in header)
     return cell_of(dimensions, is_box=line[55:66].strip() in ("P 1", "") and not deposited)
 
 
-def read_pdb(path: Path) -> Molecule:
-    """The protein of the first model."""
-    lines = read_text(path).split("\n")
-    return from_records(_records(lines, path), str(path), _cell(lines))
+def _assemblies(header: list[str], records: list[Record]) -> dict[str, list[Copy]]:
+    remarks = "\n".join(line for line in header if line.startswith("REMARK 350"))
+    chains = np.array([record.chain for record in records])
+    return assemblies(gemmi.read_pdb_string(remarks + "\n"), chains, chains)
+
+
+def read_pdb(path: Path) -> Contents:
+    """The first model, with the header's cell, sequences and assemblies."""
+    lines = (text := read_text(path)).split("\n")
+    models = functools.partial(_models, lines, 20 if _WIDE_CHAIN.search(text) else 21, path)
+    records: list[Record] = next(models(), [])
+    header = [line for line in lines if not line.startswith(("ATOM", "HETATM", "ANISOU"))]
+    sequences = defaultdict(list)
+    for line in (line for line in header if line.startswith("SEQRES")):
+        sequences[line[10:12].strip()] += line[19:70].split()
+    return Contents(
+        records=records,
+        cell=_cell(header),
+        sequences=sequences,
+        has_plddt=any(map(_PREDICTED.match, header)),
+        assemblies=functools.partial(_assemblies, header, records),
+        models=lambda: (np.array([each.position for each in model]) for model in models()),
+    )

@@ -2,7 +2,6 @@
 
 import dataclasses
 import json
-import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,14 +14,14 @@ from eigenfold_plugin.atomic import staged
 from eigenfold_plugin.confidence import Confidence, b_factors
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io.confidence import pae_json, plot_confidence
-from eigenfold_plugin.io.structures import fits_pdb, structure_text
+from eigenfold_plugin.io.writing import fits_pdb, structure_text
 from eigenfold_plugin.molecule.topology import Atoms, Tokens, Topology
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RECORD, _TABLES, _FRAMES = "run.json", "tables.npz", "ensemble.xtc"
 _PAE, _PLOT = "pae.json", "confidence.png"
 _STRUCTURES = [f"{stem}.{suffix}" for stem in ("topology", "best") for suffix in ("pdb", "cif")]
-_FILES = (_RECORD, _TABLES, _FRAMES, _PAE, _PLOT, *_STRUCTURES)
+FILES = (_RECORD, _TABLES, _FRAMES, _PAE, _PLOT, *_STRUCTURES)
 _STEPS_PER_NANOMETRE = 10_000
 
 
@@ -37,19 +36,6 @@ class StoredRun(NamedTuple):
     record: Mapping[str, Any]
 
 
-def check_free(folder: Path, *, overwrite: bool) -> None:
-    """Refuse a folder that cannot take a run, or in which one would replace something unasked."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"cannot write to {folder}: {nearest} is not a writable folder")
-    for name in _FILES:
-        if (folder / name).exists() and not overwrite:
-            raise InputError(
-                f"{folder / name} exists; choose another folder, or overwrite it "
-                "(--overwrite, or overwrite=True)"
-            )
-
-
 def _write_frames(path: Path, positions: np.ndarray) -> None:
     try:
         with XTCFile(str(path), "w") as file:
@@ -61,7 +47,6 @@ def _write_frames(path: Path, positions: np.ndarray) -> None:
 
 def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
     """Write all of a run's files, or none."""
-    check_free(folder, overwrite=overwrite)
     topology = run.topology
     arrays = {"bonds": topology.bonds, "best": run.best}
     for prefix, table in (("atom", topology.atoms), ("token", topology.tokens)):
@@ -74,9 +59,11 @@ def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
     suffix = "pdb" if as_pdb else "cif"
     record = {"format_version": FORMAT_VERSION, "n_frames": len(run.positions), **run.record}
 
-    with staged(folder, last=_RECORD) as stage:
+    with staged(folder, FILES, overwrite=overwrite) as stage:
         for stem, frame in (("topology", run.positions[0]), ("best", run.best)):
-            text = structure_text(topology, frame, b_factors(confidence, topology), as_pdb=as_pdb)
+            text = structure_text(
+                topology, frame[None], b_factors(confidence, topology), as_pdb=as_pdb
+            )
             (stage / f"{stem}.{suffix}").write_text(text, "utf-8")
         _write_frames(stage / _FRAMES, run.positions)
         if confidence:
@@ -84,9 +71,6 @@ def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
             plot_confidence(confidence, topology).savefig(stage / _PLOT, dpi=130)
         np.savez_compressed(stage / _TABLES, allow_pickle=False, **arrays)
         (stage / _RECORD).write_text(json.dumps(record, indent=2) + "\n", "utf-8")
-        stale = [name for name in _FILES if not (stage / name).exists()]
-    for name in stale:
-        (folder / name).unlink(missing_ok=True)
 
 
 def _read_frames(path: Path, shape: tuple[int, ...]) -> np.ndarray:
@@ -103,10 +87,13 @@ def read_run(folder: Path) -> StoredRun:
         raise InputError(f"{folder} has no {_RECORD}, so it is not a finished run")
     try:
         record = json.loads((folder / _RECORD).read_text("utf-8"))
-        if record.pop("format_version") > FORMAT_VERSION:
+        if (version := record.pop("format_version")) > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer eigenfold-plugin; upgrade it")
         with np.load(folder / _TABLES, allow_pickle=False) as archive:
             arrays = dict(archive)
+        if version == 1:
+            arrays["token_state"] = np.full(len(arrays["token_name"]), "")
+            arrays["atom_hydrogens"] = np.zeros(len(arrays["atom_name"]), int)
 
         def columns(prefix: str, table: type) -> dict[str, np.ndarray]:
             return {

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar, cast
 
 import numpy as np
 
+from eigenfold_plugin.elastic.extending import with_companions
 from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule.builder import Guess
@@ -62,7 +63,7 @@ class Library:
         """The learned spring law."""
         from eigenfold_plugin.model.springs import SpringModel
 
-        return self.network(SpringModel).network(molecule)
+        return with_companions(self.network(SpringModel).network(molecule.protein), molecule)
 
     def guide(self, topology: Topology, trace: np.ndarray) -> Guess:
         """The all-atom builder's guide."""

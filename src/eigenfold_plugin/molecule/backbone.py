@@ -58,6 +58,13 @@ def place_peptides(topology: Topology, slots: np.ndarray, turns: np.ndarray) -> 
     length = np.linalg.norm(step, axis=1)
     cis = (length < limit) & (np.quantile(np.abs(length - r.CA_CA), 0.75) < _PRECISE_STEP)
     plane = np.where(cis[:, None, None], _peptide_plane(True), _peptide_plane(False))
+    # An atom of the peptide that is there already shows its plane: O best, and N on the far side.
+    for present in (
+        trace[this] - slots[following, N],
+        *(slots[this, each] - trace[this] for each in (C, O)),
+    ):
+        across = geometry.axes(step, present)[:, 1]
+        sideways = np.where(np.isnan(across) | cis[:, None], sideways, across)
     atoms = trace[this, None] + plane @ np.stack([step, sideways], 1)
     _fill(slots, this, C, atoms[:, 0])
     _fill(slots, following, N, atoms[:, 1])

@@ -1,9 +1,10 @@
 """The all-atom builder: whole, sound frames from partial structures and from moved traces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule import backbone, geometry, packing, residues
 from eigenfold_plugin.molecule.minimiser import Terms, minimise
@@ -15,7 +16,7 @@ _N_STEPS, _N_RETRIES = 50, 8
 _TRACE_ANCHOR = 2.0
 # The energy of a bond that is 0.16 Å off, a peptide twisted by 26°, or an overlap of 0.7 Å.
 _STRAINED = 3.0
-_CARRY_WEIGHTS = np.array([0.15, 1, 1, 1, 0.15])
+_CARRY_WEIGHTS, _N_CARRIERS = np.array([0.15, 1, 1, 1, 0.15]), 8
 
 
 class Guess(NamedTuple):
@@ -32,17 +33,31 @@ class Guess(NamedTuple):
 Guide = Callable[[Topology, np.ndarray], Guess]
 
 
-class Builder:
-    """Builds frames of one topology. Positions are (atoms, 3) and traces (tokens, 3), in Å."""
+def _carriers(topology: Topology, given: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
+    """For each residue beside the protein: its atoms, and the tokens that it follows, weighted."""
+    tokens, trace = topology.tokens, given[topology.tokens.centre]
+    tree, atom_residue = KDTree(trace), tokens.residue[topology.atoms.token]
+    for residue in np.unique(tokens.residue[len(topology.protein.tokens) :]):
+        own = np.flatnonzero(tokens.residue == residue)
+        near = np.union1d(own, tree.query(trace[own].mean(0), min(_N_CARRIERS, len(trace)))[1])
+        yield np.flatnonzero(atom_residue == residue), near, np.where(np.isin(near, own), 1, 0.1)
 
-    def __init__(self, topology: Topology, guide: Guide) -> None:
+
+class Builder:
+    """Builds frames of one topology. Positions are (atoms, 3) and traces (tokens, 3), in Å.
+
+    Whatever is not protein keeps the shape that it has in `given`.
+    """
+
+    def __init__(self, topology: Topology, guide: Guide, given: np.ndarray | None = None) -> None:
         self.topology, self._guide = topology, guide
-        self.stereochemistry = Stereochemistry(topology)
+        self.stereochemistry = Stereochemistry(topology, given)
         self._window = topology.window(range(-2, 3))
+        self._companions = [] if given is None else list(_carriers(topology, given))
 
     def fill(self, positions: np.ndarray) -> np.ndarray:
         """A rough place for every atom that is NaN. A partial side chain is replaced whole."""
-        topology = self.topology
+        topology = self.topology.protein
         slots = topology.to_slots(positions)
         missing = np.isnan(slots[..., 0]) & (topology.atom_index >= 0)
         to_pack = np.flatnonzero(missing[:, CB:OXT].any(1))
@@ -52,12 +67,13 @@ class Builder:
         backbone.place_oxygens(topology, slots)
         if len(to_pack):
             packing.pack(topology, slots, to_pack, guess.shapes, guess.costs)
-        return topology.from_slots(slots)
+        return topology.from_slots(slots, positions)
 
     def rotamers(self, reference: np.ndarray) -> packing.Rotamers:
         """The jumps that are open to the side chains of a whole structure."""
-        guess = self._guide(self.topology, reference[self.topology.tokens.centre])
-        return packing.Rotamers(self.topology, reference, guess.shapes, guess.costs)
+        protein = self.topology.protein
+        guess = self._guide(protein, reference[protein.tokens.centre])
+        return packing.Rotamers(protein, reference, guess.shapes, guess.costs)
 
     def carry(self, reference: np.ndarray, trace: np.ndarray) -> np.ndarray:
         """`reference` with each residue moved rigidly onto `trace`, turning with its neighbours."""
@@ -66,7 +82,11 @@ class Builder:
         # The small identity settles the turn of a two-residue piece about its own axis.
         covariance = (before.swapaxes(1, 2) * _CARRY_WEIGHTS) @ after + 0.01 * np.eye(3)
         rotation = geometry.nearest_rotation(covariance)[token]
-        return trace[token] + np.einsum("ai,aij->aj", reference - centre[token], rotation)
+        carried = trace[token] + np.einsum("ai,aij->aj", reference - centre[token], rotation)
+        for atoms, carriers, weights in self._companions:
+            rotation, shift = geometry.fit(centre[carriers], trace[carriers], weights)
+            carried[atoms] = reference[atoms] @ rotation + shift
+        return carried
 
     def relax(
         self,
@@ -109,9 +129,10 @@ class Builder:
         self, positions: np.ndarray, rows: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Side chains shrunk towards CB, to come free of rings and swell where there is room."""
-        slots = self.topology.to_slots(positions)
+        protein = self.topology.protein
+        slots, rows = protein.to_slots(positions), rows[rows < len(protein.tokens)]
         chi = rng.choice(np.radians([-60, 60, 180]), (len(rows), residues.N_CHI))
-        grown = residues.build_side_chains(self.topology.types[rows], slots[rows], chi)
+        grown = residues.build_side_chains(protein.types[rows], slots[rows], chi)
         beta = grown[:, CB, None]
         slots[rows, CB:OXT] = beta + 0.4 * (grown[:, CB:OXT] - beta)
-        return self.topology.from_slots(slots)
+        return protein.from_slots(slots, positions)

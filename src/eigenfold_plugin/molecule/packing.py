@@ -10,6 +10,7 @@ from eigenfold_plugin.molecule.stereochemistry import RADII
 from eigenfold_plugin.molecule.topology import Topology
 
 _N_NEIGHBOURS, _N_SWEEPS = 28, 3
+_SIDE_CHAIN_REACH = 7.0
 _OVERLAP_COST, _MISMATCH_COST = 2.0, 10.0
 _SLOT_RADII = np.array([[RADII.get(name[:1], 0.0) for name in row] for row in residues.ATOM_NAMES])
 
@@ -95,7 +96,10 @@ def pack(
 
 
 class Rotamers:
-    """Jumps of side chains away from the rotamers of one whole structure, (atoms, 3)."""
+    """Jumps of side chains away from the rotamers of one whole structure, (atoms, 3).
+
+    Atoms past the protein's are a ligand's or a nucleic acid's, and side chains near them stay.
+    """
 
     def __init__(
         self, topology: Topology, reference: np.ndarray, shapes: np.ndarray, costs: np.ndarray
@@ -106,6 +110,8 @@ class Rotamers:
         self._neighbours = _neighbours(topology.to_slots(reference))
         is_free = (self._radii[:, CB + 1] > 0) & (types != residues.PROLINE)
         is_free[topology.disulfides] = False
+        beside = KDTree(reference[len(topology.atoms) :])
+        is_free &= beside.query(reference[topology.atom_index[:, CB]])[0] > _SIDE_CHAIN_REACH
         self._free = np.flatnonzero(is_free)
 
     def jump(
@@ -124,5 +130,5 @@ class Rotamers:
         costs = np.column_stack([rng.exponential(size=len(rows)), np.zeros(len(rows))])
         placed = (self._radii[:, :OXT] > 0).sum(1)
         _sweep(slots, self._radii, placed, rows, options, costs, self._neighbours[rows])
-        jumped = topology.from_slots(slots)
+        jumped = topology.from_slots(slots, positions)
         return jumped, (jumped != positions).any(1)

@@ -1,4 +1,4 @@
-"""Undoing what a periodic box does to a protein."""
+"""Undoing what a periodic box does to a molecule. A box is three lattice vectors, as rows."""
 
 import itertools
 
@@ -22,7 +22,7 @@ def _shortening(vectors: np.ndarray, box: np.ndarray, within: float) -> np.ndarr
 
 
 def make_whole(slots: np.ndarray, same_chain: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Rejoin residues (n, 15, 3), and neighbours in a chain, across a box given as row vectors."""
+    """Rejoin residues (n, 15, 3), and neighbours in a chain."""
     trace = slots[:, CA]
     slots = slots + _shortening(slots - trace[:, None], box, _RESIDUE_REACH)
     steps = _shortening(np.diff(trace, axis=0), box, _BONDED) * same_chain[:, None]
@@ -30,27 +30,39 @@ def make_whole(slots: np.ndarray, same_chain: np.ndarray, box: np.ndarray) -> np
     return slots
 
 
-def _touches(tree: KDTree, points: np.ndarray) -> np.ndarray:
-    return np.isfinite(tree.query(points, distance_upper_bound=_TOUCHING)[0])
+def unwrap(points: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Points (n, 3), each in the image that is nearest to the one before it."""
+    crossings = np.round(np.diff(points, axis=0, prepend=points[:1]) @ np.linalg.inv(box))
+    return points - crossings.cumsum(0) @ box
+
+
+def nearest_image(points: np.ndarray, others: KDTree, box: np.ndarray) -> tuple[float, np.ndarray]:
+    """How near `points` can come to `others` on average, and the lattice shift for that.
+
+    Beyond touching, all distances count the same, so points with no contact stay where they are.
+    """
+    nearest = np.round(((others.mins + others.maxes) / 2 - points.mean(0)) @ np.linalg.inv(box))
+    shifts = np.vstack([np.zeros(3), (nearest + _IMAGES) @ box])
+    gaps = others.query(points + shifts[:, None], distance_upper_bound=_TOUCHING)[0]
+    means = np.minimum(gaps, _TOUCHING).mean(1)
+    return means.min(), shifts[means.argmin()]
 
 
 def gather(slots: np.ndarray, piece: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Move each piece that touches no other to the image in which it has most contacts."""
+    """Move each piece that touches no other to the image in which it has most contact."""
     slots = slots.copy()
     gathered = piece == np.bincount(piece).argmax()
     while not gathered.all():
         tree = KDTree(slots[gathered, CA])
-        if (touching := _touches(tree, slots[:, CA]) & ~gathered).any():
+        touching = np.isfinite(tree.query(slots[:, CA], distance_upper_bound=_TOUCHING)[0])
+        if (touching & ~gathered).any():
             gathered |= np.isin(piece, piece[touching])
             continue
-        options = []
-        for each in np.unique(piece[~gathered]):
-            trace = slots[piece == each, CA]
-            nearest = np.round((tree.data.mean(0) - trace.mean(0)) @ np.linalg.inv(box))
-            shifts = np.vstack([np.zeros(3), (nearest + _IMAGES) @ box])
-            contacts = _touches(tree, trace + shifts[:, None]).sum(1)
-            options.append((contacts.max(), each, shifts[contacts.argmax()]))
-        _, each, shift = max(options, key=lambda option: option[0])
+        options = [
+            (*nearest_image(slots[piece == each, CA], tree, box), each)
+            for each in np.unique(piece[~gathered])
+        ]
+        _, shift, each = min(options, key=lambda option: option[0])
         slots[piece == each] += shift
         gathered |= piece == each
     return slots

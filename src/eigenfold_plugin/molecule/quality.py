@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule import geometry, residues
+from eigenfold_plugin.molecule.companions import is_metal
 from eigenfold_plugin.molecule.residues import CA, CB, C, N
 from eigenfold_plugin.molecule.topology import Topology
 
@@ -17,7 +18,7 @@ class Quality:
     """Faults over a set of frames.
 
     Broken peptides have C-N over 0.15 Å from 1.33 Å. Overlaps are unbonded heavy atoms of
-    residues that are not neighbours, closer than 2.2 Å.
+    residues that are not neighbours, closer than 2.2 Å, but for metals.
     """
 
     d_residues: int
@@ -27,16 +28,18 @@ class Quality:
 
 
 def inverted(topology: Topology, positions: np.ndarray) -> np.ndarray:
-    """Whether each residue's CA has the D hand, (tokens,). False where an atom is missing."""
-    return geometry.dihedral(topology.to_slots(positions)[:, [C, N, CA, CB]]) > 0
+    """Whether each residue's CA has the D hand, (residues,). False where an atom is missing."""
+    return geometry.dihedral(topology.protein.to_slots(positions)[:, [C, N, CA, CB]]) > 0
 
 
 def count_overlaps(topology: Topology, positions: np.ndarray) -> int:
     """The number of overlaps in one frame."""
     pairs = KDTree(positions).query_pairs(_OVERLAP, output_type="ndarray")
-    first, second = topology.atoms.token[pairs].T
-    piece = topology.tokens.piece
-    apart = pairs[(np.abs(first - second) > 1) | (piece[first] != piece[second])]
+    pairs = pairs[~is_metal(topology.atoms.element)[pairs].any(1)]
+    tokens, ends = topology.tokens, topology.atoms.token[pairs]
+    apart = pairs[
+        (np.ptp(tokens.residue[ends], axis=1) > 1) | (np.ptp(tokens.piece[ends], axis=1) > 0)
+    ]
     key = [len(positions), 1]
     return int((~np.isin(apart @ key, topology.bonds @ key)).sum())
 
@@ -44,9 +47,9 @@ def count_overlaps(topology: Topology, positions: np.ndarray) -> int:
 def assess(topology: Topology, frames: np.ndarray) -> Quality:
     """Count the faults in `frames`, (frames, atoms, 3)."""
     this, following = topology.runs(2).T
-    index = topology.atom_index
+    index = topology.protein.atom_index
     peptides = np.stack([index[this, CA], index[this, C], *index[following][:, [N, CA]].T], 1)
-    nonproline = peptides[topology.types[following] != residues.PROLINE]
+    nonproline = peptides[topology.protein.types[following] != residues.PROLINE]
     counts = np.zeros(4)
     for frame in frames:
         length = geometry.distance(frame[peptides[:, 1]], frame[peptides[:, 2]])

@@ -43,14 +43,13 @@ def _check_chain(chain: str, name: str) -> None:
         raise InputError(f"{name}: this is a nucleotide sequence; give the protein's sequence")
 
 
-def from_sequence(text: str, name: str = "sequence") -> Molecule:
-    """Parse one-letter codes, with ":" between chains.
+def letters_of(text: str, name: str) -> tuple[list[str], list[str]]:
+    """The chains in one-letter codes with ":" between them, in the twenty letters, and notices.
 
     Case, white space, position numbers and a final "*" are ignored.
     """
     chains = [part.removesuffix("*") for part in re.sub(r"[\s\d]", "", text).upper().split(":")]
     letters = "".join(chains)
-    check_length(len(letters), name)
     for chain in chains:
         _check_chain(chain, name)
     notices = [
@@ -59,9 +58,16 @@ def from_sequence(text: str, name: str = "sequence") -> Molecule:
         for code, stand_in in _STAND_INS.items()
         if code in letters
     ]
+    return [chain.translate(str.maketrans(_STAND_INS)) for chain in chains], notices
+
+
+def from_sequence(text: str, name: str = "sequence") -> Molecule:
+    """A molecule with no coordinates, from a sequence as `letters_of` reads it."""
+    chains, notices = letters_of(text, name)
+    check_length(len(letters := "".join(chains)), name)
     piece = np.repeat(np.arange(len(chains)), [len(chain) for chain in chains])
     topology = protein_topology(
-        np.array([residues.LETTERS.index(_STAND_INS.get(code, code)) for code in letters]),
+        np.array([residues.LETTERS.index(code) for code in letters]),
         number=np.concatenate([np.arange(len(chain)) + 1 for chain in chains]),
         insertion=np.full(len(letters), ""),
         chain=np.array(list(itertools.islice(chain_ids(), len(chains))))[piece],

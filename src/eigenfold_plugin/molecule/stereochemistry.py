@@ -5,15 +5,17 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
 from eigenfold_plugin.molecule import geometry, residues
+from eigenfold_plugin.molecule.companions import is_metal
+from eigenfold_plugin.molecule.given_shapes import given_shapes
 from eigenfold_plugin.molecule.minimiser import Repulsion, Terms
 from eigenfold_plugin.molecule.residues import CA, OXT, SG, C, N, O
-from eigenfold_plugin.molecule.topology import Topology
+from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
 
 # Sums of these are the closest common contacts, hydrogen bonds included. Å.
-RADII = {"C": 1.72, "N": 1.42, "O": 1.35, "S": 1.7}
+RADII = {"C": 1.72, "N": 1.42, "O": 1.35, "S": 1.7, "F": 1.35}
+_OTHER_RADIUS, _METAL_RADIUS = 1.7, 0.9
 
 _BOND, _ANGLE, _OVERLAP = 110.0, 45.0, 6.0
 _RIGID, _PEPTIDE, _ROTATABLE = 40.0, 30.0, 1.4
@@ -56,16 +58,11 @@ def _residue_dihedrals(kind: int) -> Iterator[tuple[str, tuple[int, ...], float]
             yield "handed", slots, step.torsion
 
 
-def neighbours_in_graph(bonds: np.ndarray, n_nodes: int, depth: int) -> sparse.csr_array:
-    """A matrix that is non-zero where two nodes are at most `depth` bonds apart."""
-    graph = sparse.coo_array((np.ones(len(bonds)), tuple(bonds.T)), shape=(n_nodes, n_nodes))
-    return sparse.linalg.matrix_power(graph + graph.T + sparse.eye_array(n_nodes), depth).tocsr()
-
-
 class Stereochemistry:
-    """The restraints of one topology."""
+    """The restraints of one topology. Those beside the protein keep the shapes in `positions`."""
 
-    def __init__(self, topology: Topology) -> None:
+    def __init__(self, whole: Topology, positions: np.ndarray | None = None) -> None:
+        topology = whole.protein
         index, types = topology.atom_index, topology.types
         distances = []
         dihedrals: dict[str, list[Terms]] = {"flat": [], "handed": [], "rotatable": []}
@@ -111,15 +108,21 @@ class Stereochemistry:
         ]
         dihedrals["rotatable"].append(terms(a[r.CB], a[SG], b[SG], b[r.CB], weight=_ROTATABLE))
 
+        excluded = neighbours_in_graph(whole.bonds, len(whole.atoms), 3)
+        if positions is not None and whole is not topology:
+            shapes = given_shapes(whole, positions)
+            distances += [shapes.distances, shapes.contacts]
+            dihedrals["handed"].append(shapes.dihedrals)
+            excluded += neighbours_in_graph(shapes.contacts.atoms, len(whole.atoms), 1)
+
         self.distances = Terms.join(distances)
         self._dihedrals = {role: Terms.join(parts) for role, parts in dihedrals.items()}
         counts = [len(self._dihedrals[role].atoms) for role in ("handed", "flat", "rotatable")]
         self.is_rotatable = np.repeat([False, False, True], counts)
-        self.repulsion = Repulsion.of(
-            np.array([RADII[element] for element in topology.atoms.element]),
-            neighbours_in_graph(topology.bonds, len(topology.atoms), 3),
-            _OVERLAP,
-        )
+        elements = whole.atoms.element
+        radii = np.array([RADII.get(element, _OTHER_RADIUS) for element in elements.tolist()])
+        radii[is_metal(elements)] = _METAL_RADIUS
+        self.repulsion = Repulsion.of(radii, excluded, _OVERLAP)
 
     def dihedrals(self, positions: np.ndarray) -> Terms:
         """Dihedral restraints that keep the rotamers and the cis or trans bonds of `positions`."""

@@ -1,10 +1,13 @@
 """The typed input: a table of atoms, a table of tokens, bonds, and maybe coordinates."""
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule import residues
@@ -14,21 +17,29 @@ from eigenfold_plugin.molecule.residues import CA, N_SLOTS, OXT, C, N
 @dataclass(frozen=True, kw_only=True, eq=False)
 class _Table:
     def __post_init__(self) -> None:
-        lengths = {field.name: len(getattr(self, field.name)) for field in fields(self)}
+        lengths = {key: len(column) for key, column in vars(self).items()}
         if len(set(lengths.values())) > 1:
             raise ValueError(f"expected columns of one length, got {lengths}")
 
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
 
+    def head(self, count: int) -> Self:
+        """The first rows."""
+        return type(self)(**{key: column[:count] for key, column in vars(self).items()})
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Atoms(_Table):
-    """The heavy atoms: PDB `name`, `element` symbol, and the row of each one's `token`."""
+    """The heavy atoms: PDB `name`, `element` symbol, and the row of each one's `token`.
+
+    `hydrogens` counts those that the input had on a ligand's atom, and is 0 elsewhere.
+    """
 
     name: np.ndarray
     element: np.ndarray
     token: np.ndarray
+    hydrogens: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,7 +48,9 @@ class Tokens(_Table):
 
     As in AlphaFold 3, a residue may be one token or several: `residue` counts residues from 0, and
     `name`, `number`, `insertion` and `chain` are that residue's labels in the input. `piece` counts
-    covalent runs from 0, so a chain with a missing loop is two pieces. `kind` is "protein".
+    covalent runs from 0, so a chain with a missing loop is two pieces. `kind` is "protein" or
+    "nucleotide" for a whole residue, and "ligand" for one atom of anything else; the protein's
+    tokens come first. `state` is the protonation that the input declared, such as "HID", or "".
     """
 
     kind: np.ndarray
@@ -48,15 +61,31 @@ class Tokens(_Table):
     insertion: np.ndarray
     chain: np.ndarray
     piece: np.ndarray
+    state: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Topology:
-    """Every heavy atom that the molecule should have, and the `bonds` (m, 2) between them."""
+    """Every heavy atom that the molecule should have, and the `bonds` (m, 2) between them.
+
+    `types`, and all that speaks of slots, need a topology of protein alone: see `protein`.
+    """
 
     atoms: Atoms
     tokens: Tokens
     bonds: np.ndarray
+
+    @cached_property
+    def protein(self) -> "Topology":
+        """The protein alone. Its atoms and tokens are the first rows of the tables."""
+        if (n_tokens := int((self.tokens.kind == "protein").sum())) == len(self.tokens):
+            return self
+        n_atoms = int(np.searchsorted(self.atoms.token, n_tokens))
+        return Topology(
+            atoms=self.atoms.head(n_atoms),
+            tokens=self.tokens.head(n_tokens),
+            bonds=self.bonds[self.bonds.max(1) < n_atoms],
+        )
 
     @cached_property
     def types(self) -> np.ndarray:
@@ -89,14 +118,14 @@ class Topology:
 
     @cached_property
     def sequences(self) -> list[str]:
-        """The one-letter sequence of each piece."""
-        letters = np.array(list(residues.LETTERS))[self.types]
-        starts = np.flatnonzero(np.diff(self.tokens.piece)) + 1
+        """The one-letter sequence of each piece of protein."""
+        letters = np.array(list(residues.LETTERS))[self.protein.types]
+        starts = np.flatnonzero(np.diff(self.protein.tokens.piece)) + 1
         return ["".join(piece) for piece in np.split(letters, starts)]
 
     def runs(self, length: int) -> np.ndarray:
-        """Every `length` consecutive tokens of one piece, (m, length)."""
-        runs = np.arange(len(self.tokens) - length + 1)[:, None] + np.arange(length)
+        """Every `length` consecutive tokens of one piece of protein, (m, length)."""
+        runs = np.arange(len(self.protein.tokens) - length + 1)[:, None] + np.arange(length)
         return runs[self.tokens.piece[runs[:, 0]] == self.tokens.piece[runs[:, -1]]]
 
     def window(self, offsets: ArrayLike) -> np.ndarray:
@@ -109,9 +138,10 @@ class Topology:
         """(..., atoms, 3) to (..., tokens, 15, 3), with NaN in the empty slots."""
         return np.where(self.atom_index[..., None] < 0, np.nan, positions[..., self.atom_index, :])
 
-    def from_slots(self, slots: np.ndarray) -> np.ndarray:
-        """(..., tokens, 15, 3) to (..., atoms, 3)."""
-        return slots[..., self.atoms.token, self.slot, :]
+    def from_slots(self, slots: np.ndarray, whole: np.ndarray | None = None) -> np.ndarray:
+        """(tokens, 15, 3) to (atoms, 3), followed by the rest of a `whole` system's atoms."""
+        own = slots[self.atoms.token, self.slot]
+        return own if whole is None else np.concatenate([own, whole[len(own) :]])
 
     def on_centres(self, trace: np.ndarray) -> np.ndarray:
         """(tokens, 3) to (atoms, 3), with NaN for all but the tokens' centres."""
@@ -124,18 +154,34 @@ class Topology:
         t = self.tokens
         return f"{t.chain[token]}:{t.name[token]} {t.number[token]}{t.insertion[token]}"
 
+    def labels(self, tokens: ArrayLike) -> str:
+        """The residues of some tokens, for a message. A long list is cut short."""
+        names = list(dict.fromkeys(map(self.label, np.ravel(tokens))))
+        return ", ".join(names[:6]) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")
+
+    @property
+    def size(self) -> str:
+        """The numbers of residues and atoms, in words."""
+        return f"{self.tokens.residue[-1] + 1:,} residues, {len(self.atoms):,} heavy atoms"
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Molecule:
     """One input, parsed.
 
     `positions` is (atoms, 3) in Å with NaN for missing atoms, never for a token's centre; it is
-    None for a sequence. `notices` say what was dropped or converted on the way in.
+    None for a sequence. `origin` has each atom's row among the source's, or -1. `loops` has the
+    sequence that is known to be missing after a token. A prediction may have `plddt` (tokens,) and
+    `pae` (tokens, tokens). `notices` say what was dropped or converted on the way in.
     """
 
     name: str
     topology: Topology
     positions: np.ndarray | None = None
+    origin: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    loops: Mapping[int, str] = field(default_factory=dict)
+    plddt: np.ndarray | None = None
+    pae: np.ndarray | None = None
     notices: tuple[str, ...] = ()
 
     def coordinates(self) -> np.ndarray:
@@ -149,9 +195,22 @@ class Molecule:
         """The positions of the tokens' centres, (tokens, 3)."""
         return self.coordinates()[self.topology.tokens.centre]
 
+    @property
+    def protein(self) -> "Molecule":
+        """The protein's topology and positions alone."""
+        topology = self.topology.protein
+        positions = None if self.positions is None else self.positions[: len(topology.atoms)]
+        return Molecule(name=self.name, topology=topology, positions=positions)
+
     def with_trace(self, trace: np.ndarray) -> "Molecule":
         """The same molecule with only its tokens' centres placed."""
         return replace(self, positions=self.topology.on_centres(trace))
+
+
+def neighbours_in_graph(bonds: np.ndarray, n_nodes: int, depth: int) -> sparse.csr_array:
+    """A matrix that is non-zero where two nodes are at most `depth` bonds apart."""
+    graph = sparse.coo_array((np.ones(len(bonds)), tuple(bonds.T)), shape=(n_nodes, n_nodes))
+    return sparse.linalg.matrix_power(graph + graph.T + sparse.eye_array(n_nodes), depth).tocsr()
 
 
 def protein_topology(
@@ -162,6 +221,7 @@ def protein_topology(
     chain: np.ndarray,
     piece: np.ndarray,
     disulfides: np.ndarray,
+    state: np.ndarray | None = None,
 ) -> Topology:
     """A protein's topology. Each piece ends in OXT; `disulfides` are pairs of residues."""
     continues = np.append(np.diff(piece) == 0, False)
@@ -182,7 +242,12 @@ def protein_topology(
     )
     names = residues.ATOM_NAMES[types][present]
     return Topology(
-        atoms=Atoms(name=names, element=names.astype("U1"), token=present.nonzero()[0]),
+        atoms=Atoms(
+            name=names,
+            element=names.astype("U1"),
+            token=present.nonzero()[0],
+            hydrogens=np.zeros(len(names), int),
+        ),
         tokens=Tokens(
             kind=np.full(len(types), "protein"),
             centre=index[:, CA],
@@ -192,6 +257,7 @@ def protein_topology(
             insertion=insertion,
             chain=chain,
             piece=piece,
+            state=np.full(len(types), "") if state is None else state,
         ),
         bonds=np.unique(np.sort(bonds[bonds.min(1) >= 0], 1), axis=0),
     )

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
+from eigenfold_plugin import sources
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io import text
 from eigenfold_plugin.io.structures import READERS
 from eigenfold_plugin.molecule import residues
+from eigenfold_plugin.molecule.records import Record
 from eigenfold_plugin.molecule.sequence import from_sequence
-from eigenfold_plugin.molecule.structure import Record, from_records
+from eigenfold_plugin.molecule.structure import from_records
 from eigenfold_plugin.molecule.topology import Molecule, Topology
 
 logger = logging.getLogger(__name__)
@@ -109,7 +111,7 @@ def read_archive(path: Path) -> Iterator[Chain]:
 
 
 def _from_structure(path: Path) -> Iterator[Chain]:
-    topology = (molecule := READERS[text.suffix(path)](path)).topology
+    topology = (molecule := sources.read(path).protein).topology
     slots = topology.to_slots(molecule.coordinates())[:, :-1].astype(np.float32)
     for piece, sequence in enumerate(topology.sequences):
         if len(sequence) >= _SHORTEST_PIECE:

@@ -1,0 +1,80 @@
+"""Restraints that keep nucleic acids, ligands and ions as the input has them, and bound."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+
+from eigenfold_plugin.molecule import geometry
+from eigenfold_plugin.molecule.companions import COORDINATION, is_metal
+from eigenfold_plugin.molecule.minimiser import Terms
+from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
+
+_BOND, _ANGLE, _RIGID, _ROTATABLE = 220.0, 60.0, 40.0, 1.0
+_HYDROGEN_BOND, _POLAR_CONTACT, _METAL_CONTACT = (2.6, 3.3), 2.0, 30.0
+_STRAIGHT, _FLAT = 0.97, 0.96  # Cosines.
+
+
+class Shapes(NamedTuple):
+    """`contacts` are hydrogen bonds and bonds to metals, whose ends do not repel."""
+
+    distances: Terms
+    dihedrals: Terms
+    contacts: Terms
+
+
+def _extended(paths: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
+    """Each path (m, k), continued to every bonded atom that is not on it yet."""
+    rows, ends = graph[paths[:, -1]].nonzero()
+    return np.column_stack([paths[rows], ends])[(paths[rows] != ends[:, None]).all(1)]
+
+
+def polar_contacts(topology: Topology, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Hydrogen bonds and metal bonds that involve a companion, (m, 2), and which are to a metal."""
+    elements = topology.atoms.element
+    polar = np.flatnonzero(np.isfinite(positions[:, 0]) & (elements != "C") & (elements != "P"))
+    pairs = polar[KDTree(positions[polar]).query_pairs(_HYDROGEN_BOND[1], output_type="ndarray")]
+    pairs = pairs[pairs[:, 1] >= len(topology.protein.atoms)]
+    pairs = pairs[np.ptp(topology.tokens.residue[topology.atoms.token[pairs]], axis=1) > 0]
+    to_metal = is_metal(elements)[pairs].any(1)
+    is_bond = ~to_metal | (geometry.distance(*positions[pairs.T]) < COORDINATION)
+    return pairs[is_bond], to_metal[is_bond]
+
+
+def given_shapes(topology: Topology, positions: np.ndarray) -> Shapes:
+    """Restraints at the lengths and angles in `positions`, on all that touches a companion."""
+    graph = neighbours_in_graph(topology.bonds, len(positions), 1)
+    bonds = _extended(np.flatnonzero(np.isfinite(positions[:, 0]))[:, None], graph)
+    angles = _extended(bonds, graph)
+
+    def own(paths: np.ndarray) -> np.ndarray:
+        is_placed = np.isfinite(positions[paths, 0]).all(1)
+        is_beside = paths.max(1) >= len(topology.protein.atoms)
+        return paths[is_placed & is_beside & (paths[:, 0] < paths[:, -1])]
+
+    def at_length(pairs: np.ndarray, weight: float) -> Terms:
+        return Terms.of(pairs, geometry.distance(*positions[pairs.T]), weight)
+
+    # A third neighbour of an angle's middle atom gives that atom its hand, or keeps it flat.
+    branches = own(_extended(angles[:, [0, 2, 1]], graph))
+    branches = branches[branches[:, 0] < branches[:, 1]]
+    quadruples = np.vstack([branches, own(_extended(angles, graph))])
+    steps = geometry.unit(np.diff(positions[quadruples], axis=1))
+    is_defined = (np.abs((steps[:, 1:] * steps[:, :-1]).sum(2)) < _STRAIGHT).all(1)
+    twists = geometry.dihedral(positions[quadruples])
+    # Every bond of a flat ring, a double bond or an amide has a dihedral near zero.
+    is_rigid = (np.arange(len(twists)) < len(branches)) | (np.cos(twists) > _FLAT)
+    weights = np.where(is_rigid, _RIGID, _ROTATABLE)
+
+    pairs, to_metal = polar_contacts(topology, positions)
+    lengths = np.maximum(geometry.distance(*positions[pairs.T]), _HYDROGEN_BOND[0] * ~to_metal)
+    apart = neighbours_in_graph(topology.bonds, len(positions), 3)[pairs[:, 0]]
+    apart = apart.multiply(sparse.eye_array(len(positions), format="csr")[pairs[:, 1]]).sum(1) == 0
+    return Shapes(
+        Terms.join([at_length(own(bonds), _BOND), at_length(own(angles)[:, ::2], _ANGLE)]),
+        Terms.of(quadruples[is_defined], twists[is_defined], weights[is_defined]),
+        Terms.of(
+            pairs[apart], lengths[apart], np.where(to_metal, _METAL_CONTACT, _POLAR_CONTACT)[apart]
+        ),
+    )

@@ -1,0 +1,109 @@
+"""Atoms as any file or toolkit gives them, and their grouping into residues."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Record(NamedTuple):
+    """One atom as its source gives it, in Å."""
+
+    name: str
+    residue: str
+    number: int
+    position: tuple[float, float, float]
+    insertion: str = ""
+    chain: str = ""
+    segment: str = ""
+    alternate: str = ""
+    occupancy: float = 1.0
+    element: str = ""
+    b_factor: float = 0.0
+
+
+class Cell(NamedTuple):
+    """Lattice vectors as rows, in Å. `is_box` if they are a simulation's, not a crystal's."""
+
+    vectors: np.ndarray
+    is_box: bool
+
+
+class Copy(NamedTuple):
+    """One part of a biological assembly: which records, moved to `position @ rotation + shift`."""
+
+    rows: np.ndarray
+    rotation: np.ndarray
+    shift: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contents:
+    """What a source says about its first model.
+
+    Attributes:
+        sequences: Each chain's whole sequence as residue names, where the source has it.
+        has_plddt: Whether the source itself says that its B-factors are pLDDT.
+        assemblies: Gives each biological assembly's parts, by the assembly's name.
+        models: Gives the positions in each model, (records, 3) if the models agree.
+    """
+
+    records: Sequence[Record]
+    cell: Cell | None = None
+    sequences: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    has_plddt: bool = False
+    assemblies: Callable[[], Mapping[str, Sequence[Copy]]] = dict
+    models: Callable[[], Iterator[np.ndarray]] | None = None
+
+
+@dataclass
+class Residue:
+    """The records that share a place in the chain: their rows, by alternate location and name."""
+
+    first: Record
+    conformers: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    def takes(self, record: Record, *, is_next: bool) -> bool:
+        """Whether a record with this residue's label belongs to it.
+
+        Some programs put the atoms that they add at the file's end, so it need not come next.
+        """
+        if record.name in self.conformers.get(record.alternate, ()):
+            # Hydrogens and a ligand's atoms may share names; a second CA starts a new residue.
+            return is_next and record.name != "CA" and record.residue == self.first.residue
+        return record.residue == self.first.residue or (is_next and bool(record.alternate))
+
+    def choose(self, records: Sequence[Record]) -> tuple[str, dict[str, int]]:
+        """The name of the most occupied conformer, and the row of each of its atoms."""
+        alternates = sorted(
+            (atoms for key, atoms in self.conformers.items() if key),
+            key=lambda atoms: -np.mean([records[row].occupancy for row in atoms.values()]),
+        )
+        name = (records[min(alternates[0].values())] if alternates else self.first).residue
+        chosen = self.conformers.get("", {})
+        for atoms in alternates:
+            same = {key: row for key, row in atoms.items() if records[row].residue == name}
+            chosen = same | chosen
+        return name, chosen
+
+    def __str__(self) -> str:
+        first = self.first
+        return f"{first.chain}:{first.residue} {first.number}{first.insertion}".lstrip(":")
+
+
+def group(records: Sequence[Record]) -> list[Residue]:
+    """The residues, in the order in which they start."""
+    found: list[Residue] = []
+    by_label: dict[tuple[int, str, str, str], Residue] = {}
+    current = None
+    for row, record in enumerate(records):
+        label = record.number, record.insertion, record.chain, record.segment
+        residue = by_label.get(label)
+        if residue is None or not residue.takes(record, is_next=residue is current):
+            found.append(residue := Residue(record))
+            by_label[label] = residue
+        atoms = residue.conformers.setdefault(record.alternate, {})
+        atoms[f"{record.name} {row}" if record.name in atoms else record.name] = row
+        current = residue
+    return found
