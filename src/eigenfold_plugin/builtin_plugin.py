@@ -1,5 +1,6 @@
 """The built-ins, as a plugin. pyproject.toml lists this module under the entry-point group."""
 
+from eigenfold_plugin.analysis import agreement
 from eigenfold_plugin.elastic import laws
 from eigenfold_plugin.generators import builtin
 from eigenfold_plugin.generators.request import Generator
@@ -25,3 +26,8 @@ def eigenfold_spring_laws() -> dict[str, laws.SpringLaw]:
 @hookimpl
 def eigenfold_embedders() -> dict[str, EmbedderFactory]:
     return {"esm2": Library.esm2}
+
+
+@hookimpl
+def eigenfold_metrics() -> dict[str, agreement.Metric]:
+    return {metric.__name__: metric for metric in agreement.BUILT_IN}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Protocol
 
 import pluggy
@@ -31,3 +31,7 @@ class Hooks(Protocol):
     @_hookspec
     def eigenfold_embedders(self) -> Mapping[str, EmbedderFactory]:
         """Embedders, for `eigenfold train trunk --embedder NAME`."""
+
+    @_hookspec
+    def eigenfold_metrics(self) -> Mapping[str, Callable[..., float]]:
+        """Metrics of two `Motion` objects, which every comparison then reports."""

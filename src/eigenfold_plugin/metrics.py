@@ -129,6 +129,14 @@ def distance_errors(model: ArrayLike, reference: ArrayLike) -> np.ndarray:
     return np.abs(cdist(model, model) - cdist(reference, reference))
 
 
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Pearson's r where both are finite; NaN if either is constant there."""
+    both = np.isfinite(first + second)
+    if both.sum() < 2 or min(np.ptp(first[both]), np.ptp(second[both])) < 1e-6:
+        return np.nan
+    return float(np.corrcoef(first[both], second[both])[0, 1])
+
+
 def spread(traces: np.ndarray, metric: Callable[[np.ndarray, np.ndarray], ArrayLike]) -> Any:
     """The mean of any metric over ordered pairs of traces, (samples, n, 3).
 

@@ -1,4 +1,4 @@
-"""The registry of generators, spring laws and embedders."""
+"""The registry of generators, spring laws, embedders and metrics."""
 
 import functools
 import warnings
@@ -11,11 +11,12 @@ import pluggy
 from eigenfold_plugin.errors import InputError, one_line
 from eigenfold_plugin.hooks import GROUP, Hooks
 
-Role = Literal["generator", "spring law", "embedder"]
+Role = Literal["generator", "spring law", "embedder", "metric"]
 _HOOKS: dict[Role, str] = {
     "generator": "eigenfold_generators",
     "spring law": "eigenfold_spring_laws",
     "embedder": "eigenfold_embedders",
+    "metric": "eigenfold_metrics",
 }
 
 
@@ -65,14 +66,23 @@ class Registry:
             else:
                 self.entries[role, key] = Entry(name, value)
 
+    def of(self, role: Role) -> dict[str, Callable[..., Any]]:
+        """Everything of one kind, by name."""
+        return {name: entry.value for (each, name), entry in self.entries.items() if each == role}
+
     def find(self, role: Role, name: str) -> Callable[..., Any]:
         """The object registered under `name`."""
         if (role, name) not in self.entries:
-            known = ", ".join(key for each, key in self.entries if each == role)
+            known = ", ".join(self.of(role))
             raise InputError(
                 "; ".join([f"no {role} is named {name!r} (there are: {known})", *self.problems])
             )
         return self.entries[role, name].value
+
+
+def description(value: object) -> str:
+    """The first line of a registered object's docstring."""
+    return (value.__doc__ or "").strip().split("\n")[0]
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import argparse
 
-SUMMARY = "List the generators, spring laws and embedders that are installed."
+SUMMARY = "List the generators, spring laws, embedders and metrics that are installed."
 EXAMPLES = """
   eigenfold plugins"""
 
@@ -13,10 +13,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin.cli.terminal import print_table
-    from eigenfold_plugin.plugins import installed
+    from eigenfold_plugin.plugins import description, installed
 
     rows = [
-        (role, name, entry.plugin, (entry.value.__doc__ or "").strip().split("\n")[0])
+        (role, name, entry.plugin, description(entry.value))
         for (role, name), entry in installed().entries.items()
     ]
     print_table(("Kind", "Name", "Plugin", "Description"), sorted(rows, key=lambda row: row[0]))

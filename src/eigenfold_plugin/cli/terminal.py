@@ -18,21 +18,26 @@ def _printable(text: object) -> str:
     return "".join(each if each.isprintable() else " " for each in str(text))
 
 
-def _say(text: object) -> None:
+def _warn(text: object) -> None:
     print(_printable(text), file=sys.stderr)
+
+
+def say(*lines: str) -> None:
+    """Print a result."""
+    print(*map(_printable, lines), sep="\n")
 
 
 def report(error: BaseException) -> None:
     """Print an error as one line."""
     if isinstance(error, OSError) and error.strerror:
-        _say(f"eigenfold: error: {error.filename or 'writing failed'}: {error.strerror}")
+        _warn(f"eigenfold: error: {error.filename or 'writing failed'}: {error.strerror}")
     else:
-        _say(f"eigenfold: error: {str(error) or 'out of memory'}")
+        _warn(f"eigenfold: error: {str(error) or 'out of memory'}")
 
 
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _say(record.getMessage())
+        _warn(record.getMessage())
 
 
 @contextmanager
@@ -43,10 +48,22 @@ def plain_messages() -> Iterator[None]:
     logger.setLevel(logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"eigenfold: warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: _warn(f"eigenfold: warning: {message}")
             yield
     finally:
         logger.removeHandler(handler)
+
+
+@contextmanager
+def no_notices() -> Iterator[None]:
+    """Hold back the package's notices, for a command that reads many inputs."""
+    logger = logging.getLogger("eigenfold_plugin")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 @contextmanager
@@ -75,9 +92,13 @@ def progress_bars() -> Iterator[Progress]:
             display.stop()
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
     """Print rows under a header. Their text is never read as markup."""
+    from eigenfold_plugin.io.tables import number
+
     table = Table(*header, box=None, pad_edge=False)
     for row in rows:
-        table.add_row(*row)
+        table.add_row(
+            *(_printable(each if isinstance(each, str) else number(each)) for each in row)
+        )
     Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 200).print(table)

@@ -1,0 +1,1 @@
+"""Normal modes, and the comparison of ensembles."""
