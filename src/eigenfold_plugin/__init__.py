@@ -5,6 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from eigenfold_plugin import metrics as metrics
+    from eigenfold_plugin.analysis.analysis_base import CompareAnalysis as CompareAnalysis
+    from eigenfold_plugin.analysis.comparing import compare as compare
+    from eigenfold_plugin.analysis.comparison import Comparison as Comparison
+    from eigenfold_plugin.analysis.modes import NormalModes as NormalModes
+    from eigenfold_plugin.analysis.modes import load_modes as load_modes
+    from eigenfold_plugin.analysis.modes import normal_modes as normal_modes
+    from eigenfold_plugin.analysis.motion import Motion as Motion
     from eigenfold_plugin.api import generate as generate
     from eigenfold_plugin.elastic.modes import all_modes as all_modes
     from eigenfold_plugin.elastic.network import ElasticNetwork as ElasticNetwork
@@ -15,14 +22,29 @@ if TYPE_CHECKING:
     from eigenfold_plugin.generators.frames import displaced_ensemble as displaced_ensemble
     from eigenfold_plugin.generators.request import Request as Request
     from eigenfold_plugin.hooks import hookimpl as hookimpl
+    from eigenfold_plugin.md.seeding import md_seeds as md_seeds
+    from eigenfold_plugin.md.seeds import Seed as Seed
+    from eigenfold_plugin.md.seeds import Seeds as Seeds
     from eigenfold_plugin.model.embedder import Embedding as Embedding
     from eigenfold_plugin.molecule.topology import Molecule as Molecule
     from eigenfold_plugin.scoring import score as score
+    from eigenfold_plugin.sources import read as read
 
 __version__ = "0.1.0"
 
 _HOMES = {
     "generate": "api",
+    "read": "sources",
+    "normal_modes": "analysis.modes",
+    "load_modes": "analysis.modes",
+    "NormalModes": "analysis.modes",
+    "compare": "analysis.comparing",
+    "Comparison": "analysis.comparison",
+    "CompareAnalysis": "analysis.analysis_base",
+    "Motion": "analysis.motion",
+    "md_seeds": "md.seeding",
+    "Seed": "md.seeds",
+    "Seeds": "md.seeds",
     "score": "scoring",
     "load": "ensemble",
     "Ensemble": "ensemble",

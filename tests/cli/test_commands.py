@@ -49,6 +49,9 @@ def test_each_record_gets_a_folder_and_a_bad_one_stops_no_other(
         (("sample", UBIQUITIN, "-o", "out", "-n", "many"), "many"),
         (("sample", UBIQUITIN, "-o", UBIQUITIN / "out"), "not a writable folder"),
         (("sample", "ACGTACGTACGT", "-o", "out"), "nucleotide"),
+        (("modes", UBIQUITIN, "--animate", 1), "needs a folder"),
+        (("compare", UBIQUITIN, "--md", "md.xtc", "-o", "out"), "no such file"),
+        (("seeds", UBIQUITIN, "--ph", 99, "-o", "out"), "ph must be"),
         (("score", UBIQUITIN, "--no-elbo"), "nothing to score"),
         (("score", ".", "--no-elbo", "-r", UBIQUITIN), "not a finished run"),
         (("train", "springs", "--data", "nowhere"), "atlas.npz"),
@@ -67,7 +70,9 @@ def test_errors_are_one_line_with_status_2(tmp_path, monkeypatch, capsys, argume
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize("command", ["sample", "score", "plugins", "train", "benchmark"])
+@pytest.mark.parametrize(
+    "command", "sample modes compare seeds score plugins train benchmark".split()
+)
 def test_help_shows_an_example(command, capsys):
     assert run(command, "--help") == 0
     assert f"examples:\n  eigenfold {command}" in capsys.readouterr().out
@@ -93,3 +98,66 @@ def test_score_matches_residues_and_prints_names_as_they_are(tmp_path, capsys):
     assert "differ in sequence" in capsys.readouterr().err
     with pytest.raises(ef.InputError, match="different proteins"):
         ef.score(helix(), reference=UBIQUITIN, elbo=False)
+
+
+def test_modes_and_compare_print_tables_and_write_reports(tmp_path, monkeypatch, ensemble, capsys):
+    monkeypatch.chdir(tmp_path)
+    ensemble.write("run")
+    assert (
+        run("modes", "run", "-n", 5, "--animate", 2, "--overlap", "run/topology.pdb", "-o", "m")
+        == 0
+    )
+    assert capsys.readouterr().out.split()[:6] == [
+        "Mode",
+        "Eigenvalue",
+        "Share",
+        "Collectivity",
+        "Overlap",
+        "Hinges",
+    ]
+    assert ef.compare("m/modes.nmd", "m/mode_2.pdb").overlaps[1, 0] > 0.7
+    assert run("modes", "run", "-m", "gnm", "-o", "m") == 2
+    assert run("modes", "run", "-m", "gnm", "--cutoff", 9, "-o", "m", "--overwrite") == 0
+    assert not [*tmp_path.glob("m/*.nmd"), *tmp_path.glob("m/*.pdb")]
+
+    md = ("run/topology.pdb", "run/ensemble.xtc", "run/ensemble.xtc")
+    assert (
+        run(
+            "compare",
+            "run",
+            "--md",
+            *md,
+            "--start",
+            2,
+            "--step",
+            2,
+            "--select",
+            "backbone",
+            "-o",
+            "c",
+        )
+        == 0
+    )
+    record = json.loads((tmp_path / "c" / "comparison.json").read_text())
+    assert (record["reference"]["n_frames"], record["n_atoms"]) == (18, 304)
+    assert record["self_agreement"]["rmsf_r"] == pytest.approx(1)
+
+
+def test_seeds_go_from_a_structure_file_to_a_folder(tmp_path, capsys):
+    (tmp_path / "a.pdb").write_text(pdb_text(records(helix())))
+    command = (
+        "seeds",
+        tmp_path / "a.pdb",
+        "-n",
+        2,
+        "--select",
+        "resid 1:8",
+        "--seed",
+        3,
+        "-o",
+        tmp_path / "s",
+    )
+    assert run(*command, "--ph", 3, "--method", "coverage") == 0
+    assert "Each passed its check" in capsys.readouterr().out
+    assert "ASH A   6" in (tmp_path / "s" / "seed_2.pdb").read_text()
+    assert len(list((tmp_path / "s").iterdir())) == 8

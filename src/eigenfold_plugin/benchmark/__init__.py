@@ -1,11 +1,17 @@
 """The measurements in the documentation."""
 
-from eigenfold_plugin.benchmark import flexibility, folding, soundness, speed
+from eigenfold_plugin.benchmark import analysis, flexibility, folding, seeds, soundness, speed
 
 MEASURES = {
     "geometry": soundness.geometry,
     "atoms": soundness.atoms,
     "flexibility": flexibility.flexibility,
+    "sequence-flexibility": flexibility.sequence_flexibility,
+    "simulations": flexibility.simulations,
+    "modes": analysis.modes,
+    "trajectory": analysis.trajectory,
+    "seeds": seeds.stability,
+    "seed-speed": seeds.seed_speed,
     "folding": folding.folding,
     "two-states": folding.two_states,
     "scores": folding.scores,

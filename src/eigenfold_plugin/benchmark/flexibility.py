@@ -1,22 +1,30 @@
 """Agreement of finished frames with MD."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 
-from eigenfold_plugin.benchmark.setting import Figures, Setting, correlation, worst_faults
+from eigenfold_plugin import sources
+from eigenfold_plugin.analysis.comparing import compare
+from eigenfold_plugin.analysis.modes import normal_modes
+from eigenfold_plugin.benchmark.setting import Figures, Setting, worst_faults
+from eigenfold_plugin.io import structures, text
+from eigenfold_plugin.metrics import correlation
 from eigenfold_plugin.molecule import quality
-from eigenfold_plugin.training.chains import read_atlas
+from eigenfold_plugin.molecule.sequence import from_sequence
+from eigenfold_plugin.molecule.topology import Molecule
+from eigenfold_plugin.training.chains import Chain, read_atlas
 
 _N_FRAMES, _N_AUDITED = 250, 20
+_SHOWN = {"rmsf_r": "RMSF r", "rmsip": "RMSIP", "rmwd": "RMWD (Å)"}
 
 
-def flexibility(setting: Setting) -> Figures:
-    """CA RMSF of 250 frames against that of ATLAS's simulations."""
+def _against_atlas(setting: Setting, molecule_of: Callable[[Chain], Molecule]) -> Figures:
     chains = [chain for chain in read_atlas(Path(setting.input)) if chain.split == setting.split]
     profiles, audits = [], []
     for chain in setting.each(chains):
-        molecule = chain.molecule()
+        molecule = molecule_of(chain)
         ensemble = setting.generate(molecule, _N_FRAMES)
         profiles.append(np.stack([ensemble.rmsf, chain.rmsf_of(molecule)]))
         audits.append(quality.assess(ensemble.topology, ensemble.positions[:_N_AUDITED]))
@@ -30,4 +38,52 @@ def flexibility(setting: Setting) -> Figures:
         "RMSF error, median (Å)": float(np.median(np.abs(ours - md))),
         "RMSF over MD's, median": float(np.median(ours / md)),
         **worst_faults(audits),
+    }
+
+
+def flexibility(setting: Setting) -> Figures:
+    """CA RMSF of 250 frames from a crystal structure, against that of ATLAS's simulations."""
+    return _against_atlas(setting, Chain.molecule)
+
+
+def sequence_flexibility(setting: Setting) -> Figures:
+    """The same from the sequences of those chains alone, on all their residues."""
+    return _against_atlas(setting, lambda chain: from_sequence(chain.sequence))
+
+
+def _simulations(folder: Path) -> list[list[Path]]:
+    """Each structure file, followed by the trajectories that are named after it."""
+    files = sorted(folder.glob("[!.]*"))
+    frames = [path for path in files if text.suffix(path) in structures.TRAJECTORIES]
+    found = [
+        [path, *(each for each in frames if path.stem in (each.stem, each.stem.rpartition("_")[0]))]
+        for path in files
+        if text.suffix(path) in structures.SUFFIXES
+    ]
+    return [paths for paths in found if paths[1:]]
+
+
+def simulations(setting: Setting) -> Figures:
+    """250 frames from each simulation's first, beside the 15 Å ANM and MD's own agreement.
+
+    The ANM has all its modes, which equal ProDy's, and is scaled to each simulation's amplitude.
+    """
+    folder, figures, table = Path(setting.input), {}, []
+    for paths in setting.each(_simulations(folder / "md" if (folder / "md").is_dir() else folder)):
+        start = sources.read(paths[0], trajectory=paths[1])
+        ours, anm = (
+            compare(each, paths)
+            for each in (setting.generate(start, _N_FRAMES), normal_modes(start, n_modes=None))
+        )
+        sides = {"ours": ours.metrics, "ANM": anm.metrics, "MD itself": ours.self_agreement}
+        table.append(
+            {
+                f"{title}, {side}": values[key]
+                for key, title in _SHOWN.items()
+                for side, values in sides.items()
+            }
+        )
+        figures |= {f"{paths[0].stem}: {name}": value for name, value in table[-1].items()}
+    return figures | {
+        f"Mean: {name}": float(np.mean([row[name] for row in table])) for name in table[0]
     }

@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eigenfold_plugin import metrics, sources
-from eigenfold_plugin.benchmark.setting import Figures, Setting, correlation, worst_faults
+from eigenfold_plugin.benchmark.setting import Figures, Setting, worst_faults
 from eigenfold_plugin.io.text import read_text
+from eigenfold_plugin.metrics import correlation
 from eigenfold_plugin.molecule import quality
 from eigenfold_plugin.molecule.alignment import trace_on_sequence
 from eigenfold_plugin.molecule.sequence import from_sequence
@@ -59,7 +60,7 @@ def _rows(path: Path) -> list[dict[str, str]]:
 
 
 def _trace(folder: Path, name: str, sequence: str) -> np.ndarray:
-    molecule = sources.read(folder / f"{name}.pdb.gz")
+    molecule = sources.read(folder / f"{name}.pdb.gz").protein
     return trace_on_sequence(
         molecule.topology, molecule.trace, sequence, f"{name} and its sequence"
     )

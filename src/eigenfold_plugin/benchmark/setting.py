@@ -1,12 +1,13 @@
 """What every measurement is given."""
 
-import logging
-from collections.abc import Iterator, Sequence
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
-
-import numpy as np
 
 from eigenfold_plugin import api
 from eigenfold_plugin.ensemble import Ensemble
@@ -20,10 +21,28 @@ T = TypeVar("T")
 Figures = dict[str, float]
 
 
-def correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Pearson's r where both are finite; NaN if that is under two points."""
-    both = np.isfinite(first + second)
-    return float(np.corrcoef(first[both], second[both])[0, 1]) if both.sum() > 1 else np.nan
+def timed(job: Callable[[], T]) -> tuple[float, T]:
+    """The seconds that a job takes, and its result."""
+    start = time.perf_counter()
+    result = job()
+    return time.perf_counter() - start, result
+
+
+def peak_memory() -> float:
+    """The most memory that this process has held so far, in GB; NaN on Windows."""
+    if sys.platform == "win32":
+        return float("nan")
+    import resource
+
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+def has_peer(name: str) -> bool:
+    """Whether a package to compare with is installed. Warns if it is not."""
+    if find_spec(name) is None:
+        warnings.warn(f"{name} is not installed, so it is not compared", stacklevel=2)
+    return find_spec(name) is not None
 
 
 def worst_faults(audits: Sequence[Quality]) -> Figures:
@@ -45,20 +64,15 @@ class Setting:
     progress: Progress
 
     def generate(self, molecule: Molecule, n_samples: int, temperature: float = 300.0) -> Ensemble:
-        """An ensemble by the public path, at seed 0 and without its notices."""
-        logger = logging.getLogger(api.__name__)
-        logger.disabled = True
-        try:
-            return api.generate(
-                molecule,
-                n_samples,
-                seed=0,
-                generator=self.generator,
-                temperature=temperature,
-                weights=self.weights,
-            )
-        finally:
-            logger.disabled = False
+        """An ensemble by the public path, at seed 0."""
+        return api.generate(
+            molecule,
+            n_samples,
+            seed=0,
+            generator=self.generator,
+            temperature=temperature,
+            weights=self.weights,
+        )
 
     def each(self, targets: Sequence[T]) -> Iterator[T]:
         """The targets up to the limit, with progress reported."""

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from eigenfold_plugin import __version__
-from eigenfold_plugin.cli import benchmark, plugins, sample, score, train
+from eigenfold_plugin.cli import benchmark, compare, modes, plugins, sample, score, seeds, train
 from eigenfold_plugin.errors import EigenfoldError
 
 _COMMANDS = {
     "sample": sample,
+    "modes": modes,
+    "compare": compare,
+    "seeds": seeds,
     "score": score,
     "plugins": plugins,
     "train": train,
@@ -27,7 +30,7 @@ def _parser() -> argparse.ArgumentParser:
     verbatim = argparse.RawDescriptionHelpFormatter
     parser = _Parser(
         prog="eigenfold",
-        description="All-atom protein ensembles from a structure or a sequence.",
+        description="All-atom protein ensembles and normal modes, from a structure or a sequence.",
         epilog="example:\n  eigenfold sample protein.pdb -n 100 -o out",
         formatter_class=verbatim,
     )

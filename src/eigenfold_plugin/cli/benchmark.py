@@ -17,6 +17,12 @@ _MEASURES = {
     "geometry": "faults in 20 frames from a structure file, or from a sequence",
     "speed": "time and memory on a structure file and its sequence, beside installed peers",
     "flexibility": "RMSF against MD, on a data folder's atlas.npz",
+    "sequence-flexibility": "the same from sequence alone",
+    "simulations": "agreement with a folder's trajectories, beside the ANM's",
+    "modes": "time for 20 ANM modes of a structure file and of its copies, beside ProDy",
+    "trajectory": "time and memory of a comparison on a structure file's frames, beside MDAnalysis",
+    "seeds": "2 ps of MD from seeds of the shortest chains in a folder of data or of structures",
+    "seed-speed": "time for seeds of a structure file, beside PDBFixer",
     "folding": "accuracy and confidence from sequence, on a folder of data or of structures",
     "two-states": "flexibility from sequence, on a data folder's apo/holo and fold-switch pairs",
     "scores": "our TM-score and the rest against published values, on a data folder",
@@ -45,12 +51,12 @@ def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin.benchmark import MEASURES
     from eigenfold_plugin.benchmark.folding import PUBLISHED
     from eigenfold_plugin.benchmark.setting import Setting
-    from eigenfold_plugin.cli.terminal import print_table, progress_bars
+    from eigenfold_plugin.cli.terminal import no_notices, print_table, progress_bars
     from eigenfold_plugin.errors import InputError
 
     if arguments.json and arguments.json.exists():
         raise InputError(f"{arguments.json} exists; choose another name")
-    with progress_bars() as progress:
+    with progress_bars() as progress, no_notices():
         setting = Setting(
             input=arguments.input,
             split=arguments.split,

@@ -1,0 +1,1 @@
+"""Seeds for molecular dynamics."""

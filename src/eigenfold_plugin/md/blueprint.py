@@ -1,0 +1,77 @@
+"""All the atoms of a simulation, and how each frame of heavy atoms gets the rest."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+from openmm import app
+
+from eigenfold_plugin.molecule import geometry
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Blueprint:
+    """The one topology that all seeds share. Indices are into it, and lengths are in Å.
+
+    Attributes:
+        positions: One conformation of the solute, (atoms, 3).
+        own, places: Rows of an ensemble's frame, and the atoms here that they are.
+        waters, ions: The solvent: each water's O, H and H, (waters, 3), and each free ion.
+        box: Lattice vectors as rows, if there is solvent.
+        names: For each amino acid that got hydrogens, its name in that state, by its index.
+    """
+
+    topology: app.Topology
+    positions: np.ndarray
+    own: np.ndarray
+    places: np.ndarray
+    waters: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), int))
+    ions: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    box: np.ndarray | None = None
+    names: dict[int, str] = field(default_factory=dict)
+    notices: tuple[str, ...] = ()
+
+    def _waves(self) -> Iterator[np.ndarray]:
+        """Rows of an atom, its parent, and two that set its axes, which are placed by then."""
+        bonded: list[list[int]] = [[] for _ in self.positions]
+        for first, second in self.topology.bonds():
+            bonded[first.index].append(second.index)
+            bonded[second.index].append(first.index)
+        placed = set(front := self.places.tolist())
+        while front:
+            rows = dict[int, tuple[int, ...]]()
+            for parent in front:
+                near = [each for each in bonded[parent] if each in placed]
+                near += [
+                    far for each in near for far in bonded[each] if far in placed and far != parent
+                ]
+                # The atom of a molecule too small to have axes keeps its offset.
+                axes = [*near, parent, parent][:2]
+                rows |= {
+                    atom: (atom, parent, *axes) for atom in bonded[parent] if atom not in placed
+                }
+            placed.update(front := list(rows))
+            yield np.array(list(rows.values()), np.int64).reshape(-1, 4)
+
+    @cached_property
+    def _offsets(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        def local(rows: np.ndarray) -> np.ndarray:
+            atom, parent, *ends = self.positions[rows.T]
+            return np.einsum("aij,aj->ai", _axes(parent, *ends), atom - parent)
+
+        return [(rows, local(rows)) for rows in self._waves()]
+
+    def dressed(self, frame: np.ndarray) -> np.ndarray:
+        """Positions for the solute, whose hydrogens and caps ride on the frame's heavy atoms."""
+        positions = np.zeros_like(self.positions)
+        positions[self.places] = frame[self.own]
+        for rows, offsets in self._offsets:
+            parent, *ends = positions[rows[:, 1:].T]
+            positions[rows[:, 0]] = parent + np.einsum("aij,ai->aj", _axes(parent, *ends), offsets)
+        return positions
+
+
+def _axes(parent: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    is_alone = (first == parent).all(1, keepdims=True)
+    return geometry.axes(np.where(is_alone, 1.0, first - parent), second - parent)
