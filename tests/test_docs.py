@@ -2,13 +2,17 @@ import re
 
 from proteins import ROOT
 
+PAGES = ("usage", "inputs", "modes", "compare", "seeds")
+
 
 def test_the_python_in_the_manual_runs(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
     names = {}
-    for page in ("README.md", "docs/usage.md"):
+    for page in ("README.md", *(f"docs/{each}.md" for each in PAGES)):
         for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
             exec(code, names)
     assert names["system"].getNumParticles() == 1231
     assert len(names["scores"]) == len(names["again"]) == 50
+    assert names["result"].metrics["rmsf_r"] > 0.9
+    assert (tmp_path / "seeds" / "seed_2.state.xml").exists()

@@ -1,4 +1,4 @@
-"""Protein ensembles for people who run molecular dynamics. Names load at first use."""
+"""Protein ensembles and normal modes for people who run MD. Names load at first use."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from eigenfold_plugin.analysis.modes import normal_modes as normal_modes
     from eigenfold_plugin.analysis.motion import Motion as Motion
     from eigenfold_plugin.api import generate as generate
+    from eigenfold_plugin.batch import generate_all as generate_all
     from eigenfold_plugin.elastic.modes import all_modes as all_modes
     from eigenfold_plugin.elastic.network import ElasticNetwork as ElasticNetwork
     from eigenfold_plugin.ensemble import Ensemble as Ensemble
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from eigenfold_plugin.scoring import score as score
     from eigenfold_plugin.sources import read as read
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "generate": "api",
@@ -45,6 +46,7 @@ _HOMES = {
     "md_seeds": "md.seeding",
     "Seed": "md.seeds",
     "Seeds": "md.seeds",
+    "generate_all": "batch",
     "score": "scoring",
     "load": "ensemble",
     "Ensemble": "ensemble",

@@ -124,6 +124,7 @@ def generate(
     job = request(n_samples, seed := checked_seed(seed), temperature, spring_law, weights, progress)
     run, molecule = plugins.installed().find("generator", generator), sources.read(source)
     check_size(molecule, n_samples)
+    digest = molecule.digest
     if molecule.positions is not None:
         molecule = with_loops(molecule, job.rng)
     ensemble = run(molecule, job)
@@ -135,7 +136,11 @@ def generate(
     for notice in notices:
         logger.warning("%s: %s", molecule.name, notice)
     provenance = {
-        "input": {"name": molecule.name, "sequence": ":".join(molecule.topology.sequences)},
+        "input": {
+            "name": molecule.name,
+            "sequence": ":".join(molecule.topology.sequences),
+            "digest": digest,
+        },
         "settings": {
             "generator": generator,
             "n_samples": job.n_samples,

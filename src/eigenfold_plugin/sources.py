@@ -15,9 +15,8 @@ import numpy as np
 from eigenfold_plugin.adapters import mdanalysis
 from eigenfold_plugin.ensemble import Ensemble, load
 from eigenfold_plugin.errors import InputError
-from eigenfold_plugin.io import predictions, structures, text
+from eigenfold_plugin.io import predictions, sequences, structures, text
 from eigenfold_plugin.io.assemblies import assembled
-from eigenfold_plugin.io.fasta import read_fasta
 from eigenfold_plugin.molecule import naming, residues
 from eigenfold_plugin.molecule.loops import find_loops
 from eigenfold_plugin.molecule.prediction import with_confidence
@@ -29,8 +28,6 @@ from eigenfold_plugin.molecule.topology import Molecule
 Source = Any
 """A sequence, a path, a Universe or AtomGroup, an OpenMM Modeller or PDBFile, or an Ensemble."""
 FilePath = str | os.PathLike[str]
-
-_FASTA_SUFFIXES = (".fasta", ".fa", ".faa", ".fas", ".seq", ".txt")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,7 +136,11 @@ def _whole_sequences(
     """The sequences that each chain may be a part of."""
     if options.sequence is not None:
         given = options.sequence
-        texts = [str(given)] if _is_typed_sequence(given) else read_fasta(Path(given)).values()
+        texts = (
+            [str(given)]
+            if _is_typed_sequence(given)
+            else sequences.read_sequences(Path(given)).values()
+        )
         wholes = [each for entry in texts for each in letters_of(entry, "the given sequence")[0]]
         return dict.fromkeys(chains.tolist(), wholes)
 
@@ -187,6 +188,27 @@ def best_of(ensemble: Ensemble, name: str) -> Molecule:
     return Molecule(name=name, topology=ensemble.topology, positions=best.astype(float))
 
 
+def _from_file(sequence: str, path: Path, name: str) -> Molecule:
+    molecule = from_sequence(sequence, f"{path}: {name}")
+    if text.suffix(path) not in sequences.ALIGNMENTS:
+        return molecule
+    notice = "Took the alignment's first sequence; the model does not use its other rows."
+    return dataclasses.replace(molecule, notices=(*molecule.notices, notice))
+
+
+def _structure_files(folder: Path) -> list[Path]:
+    """Those of a folder that is no run."""
+    files = [] if (folder / "tables.npz").exists() else sorted(folder.glob("[!.]*"))
+    return [path for path in files if text.suffix(path) in structures.READERS]
+
+
+def is_batch(source: Source) -> bool:
+    """Whether `source` is a table or a folder of structures, which may hold any number."""
+    if is_run(source):
+        return bool(_structure_files(Path(source)))
+    return isinstance(source, str | os.PathLike) and text.suffix(Path(source)) in (".csv", ".tsv")
+
+
 def targets(source: Source, **options: Any) -> dict[str, Callable[[], Molecule]]:
     """Each target in `source` by name, as a function that parses it."""
     how, found = Options(**options), dict[str, Callable[[], Molecule]]()
@@ -196,17 +218,23 @@ def targets(source: Source, **options: Any) -> dict[str, Callable[[], Molecule]]
         found["Ensemble"] = functools.partial(best_of, source, "Ensemble")
     elif _is_typed_sequence(source):
         found["sequence"] = functools.partial(from_sequence, source)
+    elif is_run(source) and (files := _structure_files(Path(source))):
+        names = sequences.folder_names(map(text.stem, files), "")
+        return {
+            name: functools.partial(_structure, path, how)
+            for name, path in zip(names, files, strict=True)
+        }
     elif is_run(source):
         found[Path(source).name] = lambda: best_of(load(source), str(source))
     elif not isinstance(source, str | os.PathLike):
         return {type(source).__name__: functools.partial(_structure, source, how)}
     else:
         path = Path(source).expanduser()
-        structures.check_file(path, (*structures.SUFFIXES, *_FASTA_SUFFIXES))
-        if text.suffix(path) not in _FASTA_SUFFIXES:
+        structures.check_file(path, (*structures.SUFFIXES, *sequences.SUFFIXES))
+        if text.suffix(path) not in sequences.SUFFIXES:
             return {text.stem(path): functools.partial(_structure, path, how)}
-        for name, sequence in read_fasta(path).items():
-            found[name] = functools.partial(from_sequence, sequence, f"{path}: {name}")
+        for name, sequence in sequences.read_sequences(path).items():
+            found[name] = functools.partial(_from_file, sequence, path, name)
     if changed := [key for key, value in vars(how).items() if value != getattr(Options, key)]:
         raise InputError(f"the option {changed[0]!r} is for reading a structure file or object")
     return found
@@ -220,8 +248,8 @@ def read(source: Source, **options: Any) -> Molecule:
     found = targets(source, **options)
     if len(found) != 1:
         raise InputError(
-            f"{source}: expected one sequence, found {len(found)}; join the chains of a complex "
-            "with ':', or use `eigenfold sample`, which takes each record in turn"
+            f"{source}: expected one target, found {len(found)}; join the chains of a complex with "
+            "':', or take each in turn with `eigenfold sample` or `generate_all`"
         )
     (parse,) = found.values()
     return parse()

@@ -18,6 +18,7 @@ def measure(tmp_path, monkeypatch, sharp):
     monkeypatch.setattr(Library, "predict", lambda *_: sharp)
 
     def run(*arguments):
+        (tmp_path / "out.json").unlink(missing_ok=True)
         assert main(["benchmark", *map(str, arguments), "--json", str(tmp_path / "out.json")]) == 0
         return json.loads((tmp_path / "out.json").read_text())
 

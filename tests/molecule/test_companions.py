@@ -48,7 +48,7 @@ def strand(n):
 def zinc_site():
     atoms = records(helix("ACAACAH"))
     middle = np.mean([r.position for r in atoms if r.name == "SG"], 0) * [1.3, 1.3, 1]
-    sulfurs = {2: tuple(middle - [0, 0, 2.2]), 5: tuple(middle + [0, 0, 2.2])}
+    sulfurs = {2: np.add(middle, [0, 0, -2.2]), 5: np.add(middle, [0, 0, 2.2])}
     atoms = [r._replace(position=sulfurs[r.number]) if r.name == "SG" else r for r in atoms]
     return [*atoms, Record("ZN", "ZN2", 1, tuple(middle), chain="Z")]
 

@@ -167,3 +167,14 @@ def test_names_and_hydrogens_declare_the_protonation(residue, name, hydrogens, s
     host = next(r for r in atoms if r.residue == name)
     tokens = parse(atoms + [host._replace(name=each) for each in hydrogens]).topology.tokens
     assert "".join(tokens.state) == tokens.state[host.number - 1] == state
+
+
+def test_a_patchs_atoms_and_an_opened_ring_are_told():
+    atoms = records(helix())
+    patch = [atoms[0]._replace(name=name) for name in ("CAY", "HY1", "1HY")]
+    assert parse(patch + atoms).notices == (
+        "Left out atoms that their amino acids do not have: CAY (1).",
+    )
+    beside = tuple(np.add(atoms[0].position, [1.3, 0, 0]))
+    ring = [r._replace(position=beside) if (r.number, r.name) == (21, "C") else r for r in atoms]
+    assert "cyclic chain after A:ALA 21" in parse(ring).notices[0]

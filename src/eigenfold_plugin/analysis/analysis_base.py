@@ -54,7 +54,7 @@ class CompareAnalysis(AnalysisBase):
         self._sides = comparing.sides(
             self._ensemble, self._atoms, slice(None), first_frame=int(frames[0])
         )
-        self._match = comparing.matched(*self._sides, self._select, self._fit)
+        self._match = comparing.matched(self._sides[0], self._sides[1], self._select, self._fit)
         self._extract = Extractor(self._sides[1].molecule, self._atoms, self._match.atoms[1])
         self._count = len(frames)
         return groups

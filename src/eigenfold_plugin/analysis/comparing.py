@@ -46,7 +46,8 @@ def _opened(source: Any) -> tuple[Any, str]:
     parts = list(source) if isinstance(source, list | tuple) else [source]
     if parts and all(map(_is_path, parts)):
         topology, *trajectories = (Path(each).expanduser() for each in parts)
-        groups = [open_universe(topology, each).atoms for each in trajectories or [None]]
+        groups = [open_universe(topology, each).atoms for each in trajectories]
+        groups = groups or [open_universe(topology).atoms]
         return groups, " + ".join(map(str, parts[1:] or parts))
     if parts and all(map(sources.is_universe, parts)):
         return [each.atoms for each in parts], "the trajectory"

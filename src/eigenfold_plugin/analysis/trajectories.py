@@ -34,7 +34,7 @@ class Frames(Protocol):
     """
 
     molecule: Molecule
-    lengths: Sequence[int]
+    lengths: list[int]
 
     def chunks(self, atoms: np.ndarray) -> Iterator[np.ndarray]:
         """The frames in order, some at a time: (frames, atoms, 3)."""

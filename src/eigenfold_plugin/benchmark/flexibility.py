@@ -68,7 +68,7 @@ def simulations(setting: Setting) -> Figures:
 
     The ANM has all its modes, which equal ProDy's, and is scaled to each simulation's amplitude.
     """
-    folder, figures, table = Path(setting.input), {}, []
+    folder, figures, table = Path(setting.input), Figures(), []
     for paths in setting.each(_simulations(folder / "md" if (folder / "md").is_dir() else folder)):
         start = sources.read(paths[0], trajectory=paths[1])
         ours, anm = (

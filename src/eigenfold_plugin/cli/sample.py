@@ -2,9 +2,10 @@
 
 import argparse
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from eigenfold_plugin.cli import options
 from eigenfold_plugin.errors import InputError
@@ -16,7 +17,7 @@ SUMMARY = "Make an all-atom ensemble from a structure or a sequence."
 EXAMPLES = """
   eigenfold sample protein.pdb -n 100 --seed 0 -o out
   eigenfold sample md.gro --generator anm -o out
-  eigenfold sample targets.fasta -o out        (several records go to out/NAME/)"""
+  eigenfold sample targets.fasta -o out        (several targets go to out/NAME/, and resume)"""
 
 _MEANING = {
     "thermal": "thermal motion about the input",
@@ -26,7 +27,11 @@ _MEANING = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("input", metavar="INPUT", help="a PDB, mmCIF, GRO or FASTA file, or a sequence")
+    add(
+        "input",
+        metavar="INPUT",
+        help="a structure, a sequence, a FASTA or CSV file, or a folder of structures",
+    )
     options.add_output(parser)
     add("-n", "--n-samples", metavar="N", type=int, default=100, help="frames (default: 100)")
     add("--seed", type=int, help="repeats a run (default: a fresh one, recorded in run.json)")
@@ -47,10 +52,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--spring-law", metavar="NAME", help="a registered law in place of the learned springs")
     add("--weights", metavar="DIR", type=Path, help="networks from `eigenfold train`")
+    add("--cluster", metavar="ADDRESS", help="a Dask scheduler to run the targets on")
     options.add_reading(parser)
 
 
-def _sample(parse: Callable[[], "Molecule"], folder: Path, arguments: argparse.Namespace) -> None:
+def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    keys = ("n_samples", "generator", "temperature", "spring_law", "weights")
+    return {key: getattr(arguments, key) for key in keys}
+
+
+def _sample(parse: Callable[[], "Molecule"], arguments: argparse.Namespace) -> None:
     import numpy as np
 
     from eigenfold_plugin.api import generate
@@ -58,19 +69,10 @@ def _sample(parse: Callable[[], "Molecule"], folder: Path, arguments: argparse.N
     from eigenfold_plugin.cli.terminal import progress_bars
     from eigenfold_plugin.io.run import FILES
 
-    start = time.monotonic()
+    start, folder = time.monotonic(), arguments.output
     check_free(folder, FILES, overwrite=arguments.overwrite)
     with progress_bars() as progress:
-        ensemble = generate(
-            parse(),
-            arguments.n_samples,
-            seed=arguments.seed,
-            generator=arguments.generator,
-            temperature=arguments.temperature,
-            spring_law=arguments.spring_law,
-            weights=arguments.weights,
-            progress=progress,
-        )
+        ensemble = generate(parse(), seed=arguments.seed, progress=progress, **_settings(arguments))
     ensemble.write(folder, overwrite=arguments.overwrite)
     topology, rmsf = ensemble.topology, ensemble.rmsf[: len(ensemble.topology.protein.tokens)]
     lines = [
@@ -87,17 +89,31 @@ def _sample(parse: Callable[[], "Molecule"], folder: Path, arguments: argparse.N
     print(*lines, f"Seed: {ensemble.provenance['seed']}", sep="\n  ")
 
 
+def _sample_all(targets: dict[str, Callable[[], "Molecule"]], arguments: argparse.Namespace) -> int:
+    from eigenfold_plugin.batch import outcomes
+    from eigenfold_plugin.cli.terminal import progress_bars, report, say
+
+    counts = Counter[str]()
+    with progress_bars() as progress:
+        how = {key: getattr(arguments, key) for key in ("seed", "cluster", "overwrite")}
+        for outcome in outcomes(
+            targets, arguments.output, _settings(arguments), progress=progress, **how
+        ):
+            counts[outcome.status] += 1
+            progress("Targets", counts.total() / len(targets))
+            if outcome.error:
+                report(InputError(outcome.error))
+            else:
+                say(f"{outcome.folder}: {outcome.summary}")
+    say(", ".join(f"{counts[status]:,} {status}" for status in ("written", "skipped", "failed")))
+    return 2 if counts["failed"] else 0
+
+
 def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin import sources
-    from eigenfold_plugin.cli.terminal import report
 
-    targets, status = sources.targets(arguments.input, **options.reading(arguments)), 0
-    for name, parse in targets.items():
-        try:
-            _sample(
-                parse, arguments.output / name if len(targets) > 1 else arguments.output, arguments
-            )
-        except InputError as error:
-            report(error)
-            status = 2
-    return status
+    targets = sources.targets(arguments.input, **options.reading(arguments))
+    if len(targets) > 1 or arguments.cluster or sources.is_batch(arguments.input):
+        return _sample_all(targets, arguments)
+    _sample(next(iter(targets.values())), arguments)
+    return 0

@@ -95,7 +95,7 @@ def read_pdb(path: Path) -> Contents:
     models = functools.partial(_models, lines, 20 if _WIDE_CHAIN.search(text) else 21, path)
     records: list[Record] = next(models(), [])
     header = [line for line in lines if not line.startswith(("ATOM", "HETATM", "ANISOU"))]
-    sequences = defaultdict(list)
+    sequences = defaultdict[str, list[str]](list)
     for line in (line for line in header if line.startswith("SEQRES")):
         sequences[line[10:12].strip()] += line[19:70].split()
     return Contents(

@@ -19,29 +19,9 @@ from eigenfold_plugin.io.mmcif import read_mmcif
 from eigenfold_plugin.io.pdb import read_pdb
 from eigenfold_plugin.molecule.records import Contents
 
-_MD_TOPOLOGIES = (
-    ".tpr",
-    ".psf",
-    ".prmtop",
-    ".parm7",
-    ".top",
-    ".crd",
-    ".pqr",
-    ".mol2",
-    ".pdbqt",
-    ".dms",
-)
-TRAJECTORIES = (
-    ".xtc",
-    ".trr",
-    ".dcd",
-    ".nc",
-    ".ncdf",
-    ".mdcrd",
-    ".trj",
-    ".inpcrd",
-    ".rst7",
-    ".coor",
+_MD_TOPOLOGIES = tuple(".tpr .psf .prmtop .parm7 .top .crd .pqr .pdbqt .dms".split())
+TRAJECTORIES = tuple(
+    ".xtc .trr .dcd .nc .ncdf .mdcrd .trj .inpcrd .rst7 .coor .xyz .trz .tng .h5md".split()
 )
 
 

@@ -29,6 +29,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
     if len(text) > MAX_BYTES:
         raise InputError(f"{path}: over {MAX_BYTES // 10**6} MB of text, which is the limit")
+    text = text.rstrip("\0")  # MMseqs2 ends an alignment with one.
     if not text.strip():
         raise InputError(f"{path}: the file is empty")
     if "\0" in text:

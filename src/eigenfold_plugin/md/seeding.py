@@ -93,7 +93,7 @@ def _sound_seeds(
     """A seed for each choice, from the first of its candidates that passes; and notices."""
     seeds, tried, notices, failure = dict[int, Seed](), set[int](), [], ""
     for _ in range(_MOST_TRIES):
-        frames = {}
+        frames = dict[int, int]()
         for place in (place for place in range(len(choices)) if place not in seeds):
             frame = next((each for each in choices[place].candidates if each not in tried), None)
             if frame is None:
@@ -120,7 +120,7 @@ def _sound_seeds(
 def _check(settings: dict[str, Any]) -> None:
     if (
         not isinstance(count := settings["n_seeds"], numbers.Integral)
-        or not 1 <= count <= MAX_SEEDS
+        or not 1 <= int(count) <= MAX_SEEDS
     ):
         raise InputError(
             f"the number of seeds must be a whole number from 1 to {MAX_SEEDS:,}, not {count!r}"
@@ -226,7 +226,7 @@ def md_seeds(
         "solvent": "explicit" if box else solvent,
         "force_field": "a ForceField object"
         if force_field is field
-        else np.ravel(force_field).astype(str),
+        else np.array(force_field, str).ravel(),
         "in_users_atoms": like is not None,
         "seed": seed,
         "ensemble": ensemble.provenance,

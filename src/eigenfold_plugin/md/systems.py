@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import numpy as np
 import openmm
@@ -13,7 +14,9 @@ from eigenfold_plugin.errors import InputError, one_line
 from eigenfold_plugin.md.blueprint import Blueprint
 from eigenfold_plugin.molecule import naming
 
-ForceFieldSource = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | app.ForceField
+ForceFieldSource: TypeAlias = (
+    str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | app.ForceField
+)
 
 # Each family's files for the solute, then for water and ions with three sites and with four.
 FAMILIES = {

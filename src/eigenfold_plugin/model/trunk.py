@@ -196,5 +196,7 @@ class Trunk(Network):
             if cycle == n_cycles or (cycle > 1 and not self.training):
                 laws.append((last.distance, last.direction, last.dihedral))
         assert last is not None
-        distance, direction, dihedral = (sum(each) / len(laws) for each in zip(*laws, strict=True))
+        distance, direction, dihedral = (
+            torch.stack(each).mean(0) for each in zip(*laws, strict=True)
+        )
         return Prediction(distance, direction, dihedral, last.single, last.pair)

@@ -107,7 +107,8 @@ def _molecules(found: Sequence[_Companion], box: np.ndarray | None) -> Iterator[
             continue
         if follows:
             ends = run[-1].positions[run[-1].names == "O3'"], each.positions[each.names == "P"]
-            follows = (geometry.distance(ends[0][:, None], ends[1]) < _LONGEST_PHOSPHATE_LINK).any()
+            links = geometry.distance(ends[0][:, None], ends[1])
+            follows = bool((links < _LONGEST_PHOSPHATE_LINK).any())
         if run and not follows:
             yield run
             run = []
@@ -192,7 +193,7 @@ def _joined(protein: Molecule, molecules: list[list[_Companion]]) -> Molecule:
     old, found = protein.topology, list(itertools.chain(*molecules))
     taken = {*old.tokens.chain.tolist(), *(each.residue.first.chain for each in found)}
     free = (each for each in chain_ids() if each not in taken)
-    rows, token, start, residue = [], [], len(old.atoms), len(old.tokens)
+    rows, token, start, residue = list[tuple](), [], len(old.atoms), len(old.tokens)
     for piece, run in enumerate(molecules, old.tokens.piece[-1] + 1):
         chain = run[0].residue.first.chain or next(free)
         for each in run:

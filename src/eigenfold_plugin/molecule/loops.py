@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule import geometry, residues
@@ -135,7 +136,7 @@ def _inserted(
     old, protein, count = molecule.topology, molecule.topology.protein, len(letters)
     n_old = len(protein.tokens)
 
-    def widened(column: np.ndarray, new: object) -> np.ndarray:
+    def widened(column: np.ndarray, new: ArrayLike) -> np.ndarray:
         return np.concatenate([column[: gap + 1], np.broadcast_to(new, count), column[gap + 1 :]])
 
     piece = widened(old.tokens.piece - (np.arange(len(old.tokens)) > gap), old.tokens.piece[gap])

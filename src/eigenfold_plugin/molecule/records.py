@@ -70,8 +70,12 @@ class Residue:
         Some programs put the atoms that they add at the file's end, so it need not come next.
         """
         if record.name in self.conformers.get(record.alternate, ()):
-            # Hydrogens and a ligand's atoms may share names; a second CA starts a new residue.
-            return is_next and record.name != "CA" and record.residue == self.first.residue
+            # Hydrogens and a ligand's atoms may share names. A second CA, or ion, starts anew.
+            return (
+                is_next
+                and record.name not in ("CA", record.residue)
+                and record.residue == self.first.residue
+            )
         return record.residue == self.first.residue or (is_next and bool(record.alternate))
 
     def choose(self, records: Sequence[Record]) -> tuple[str, dict[str, int]]:

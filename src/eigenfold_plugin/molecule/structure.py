@@ -33,6 +33,7 @@ class _Survey:
     rows: list[list[int]] = field(default_factory=list)
     unknown: set[int] = field(default_factory=set)
     renamed: Counter[str] = field(default_factory=Counter)
+    strays: Counter[str] = field(default_factory=Counter)
     n_alternates: int = 0
 
     def add(self, residue: Residue) -> None:
@@ -52,6 +53,17 @@ class _Survey:
         self.rows.append(
             [rows.get(atom, -1) if atom else -1 for atom in residues.AMINO_ACIDS[kind].atoms]
         )
+        if naming.standard_residue(given):
+            strays = (
+                row
+                for atom, row in rows.items()
+                if atom not in residues.AMINO_ACIDS[kind].atoms and atom[:1] != "H"
+            )
+            self.strays.update(
+                self.records[row].name
+                for row in strays
+                if naming.element(self.records[row]) not in "HX"
+            )
         self.kept.append(residue)
         self.types.append(kind)
         self.states.append(naming.protonation(given, atoms))
@@ -71,6 +83,8 @@ class _Survey:
     def notices(self) -> Iterator[str]:
         if self.renamed:
             yield f"Modelled {counted(self.renamed)}."
+        if self.strays:
+            yield f"Left out atoms that their amino acids do not have: {counted(self.strays)}."
         if self.n_alternates:
             yield f"Took the most occupied location for {self.n_alternates} residue(s)."
 
@@ -172,6 +186,15 @@ def from_records(
         disulfides=_disulfides(types, slots),
         state=np.array(survey.states)[in_chain],
     )
+    first, last = topology.window([-len(types), len(types)]).T
+    if len(
+        rings := np.unique(
+            last[geometry.distance(slots[first, N], slots[last, C]) < _LONGEST_PEPTIDE]
+        )
+    ):
+        notices.append(
+            f"Opened the cyclic chain after {topology.labels(rings)}, with charged ends."
+        )
     protein = Molecule(
         name=name,
         topology=topology,

@@ -1,5 +1,6 @@
 """The typed input: a table of atoms, a table of tokens, bonds, and maybe coordinates."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -194,6 +195,13 @@ class Molecule:
     def trace(self) -> np.ndarray:
         """The positions of the tokens' centres, (tokens, 3)."""
         return self.coordinates()[self.topology.tokens.centre]
+
+    @property
+    def digest(self) -> str:
+        """A hash of all that a result depends on, which its name does not."""
+        tables = (*vars(self.topology.tokens).values(), self.positions, self.plddt, self.pae)
+        arrays = (np.asarray(each).tobytes() for each in tables if each is not None)
+        return hashlib.sha256(b"".join([*arrays, repr(self.loops).encode()])).hexdigest()[:32]
 
     @property
     def protein(self) -> "Molecule":

@@ -65,7 +65,13 @@ def _component_map(axes: Axes, result: Comparison) -> None:
             len(motion.samples), -1
         ) @ scale
         axes.scatter(
-            *places.T, s=9, color=COLOURS[side], alpha=0.55, linewidths=0, label=_SIDES[side]
+            places[:, 0],
+            places[:, 1],
+            s=9,
+            color=COLOURS[side],
+            alpha=0.55,
+            linewidths=0,
+            label=_SIDES[side],
         )
     axes.set(
         xlabel="Component 1 (Å RMSD)",

@@ -1,0 +1,114 @@
+"""Files of sequences: FASTA, CSV, and the query of an alignment."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.io.text import read_text, stem, suffix
+
+_SEQUENCE_COLUMNS, _NAME_COLUMNS = ("seqres", "sequence"), ("name", "id")
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", name)[:80].strip("._-")
+
+
+def folder_names(wanted: Iterable[str], fallback: str) -> list[str]:
+    """Names cut down to what is safe for a folder, and different even if case is ignored."""
+    names: dict[str, str] = {}
+    for place, each in enumerate(wanted, 1):
+        name = _safe(each) or _safe(fallback) or "target"
+        while name.lower() in names:
+            name = f"{name}_{place}"
+        names[name.lower()] = name
+    return list(names.values())
+
+
+def _fasta_records(text: str) -> list[tuple[str, str]]:
+    """Each header's first word, and its text."""
+    records: list[tuple[str, list[str]]] = []
+    for line in map(str.strip, text.split("\n")):
+        if line.startswith(">"):
+            records.append((next(iter(line[1:].split()), ""), []))
+        elif line and not line.startswith((";", "#")):
+            if not records:
+                records.append(("", []))
+            records[-1][1].append(line)
+    return [(name, "".join(lines)) for name, lines in records]
+
+
+def _fasta(path: Path) -> list[tuple[str, str]]:
+    return _fasta_records(read_text(path))
+
+
+def _table(path: Path) -> list[tuple[str, str]]:
+    """The rows under the first that has a sequence column, whatever parts its cells."""
+    text = read_text(path)
+    for delimiter in ",;\t":
+        try:
+            rows = [
+                [cell.strip() for cell in row]
+                for row in csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+            ]
+        except csv.Error as error:
+            raise InputError(f"{path}: not a valid table: {error}") from None
+        for start, row in enumerate(rows, 1):
+            header = [cell.lower() for cell in row]
+            if column := next((each for each in _SEQUENCE_COLUMNS if each in header), None):
+                name = next((each for each in _NAME_COLUMNS if each in header), "")
+                entries = (
+                    dict(zip(header, each, strict=False)) for each in rows[start:] if each != row
+                )
+                found = ((each.get(name, ""), each.get(column, "")) for each in entries)
+                return [each for each in found if any(each)]
+    raise InputError(f"{path} has no column named seqres or sequence")
+
+
+def _query_of_alignment(path: Path) -> list[tuple[str, str]]:
+    text = read_text(path)
+    if text.startswith("# STOCKHOLM"):
+        rows = [
+            line.split() for line in text.split("\n//")[0].split("\n") if not line.startswith("#")
+        ]
+        rows = [row for row in rows if len(row) == 2]
+        records = (
+            [(rows[0][0], "".join(part for name, part in rows if name == rows[0][0]))]
+            if rows
+            else []
+        )
+    else:  # HH-suite puts rows of secondary structure first.
+        records = [each for each in _fasta_records(text) if not each[0].startswith(("ss_", "sa_"))]
+    # ColabFold's first line has the lengths and copies of a complex's chains.
+    layout = re.match(r"#([\d,]+)\t([\d,]+)\s", text)
+    for name, row in records[:1]:
+        query = re.sub(r"[-.]", "", row)
+        chains = []
+        for length, copies in (
+            zip(*(re.findall(r"\d+", each) for each in layout.groups()), strict=False)
+            if layout
+            else ()
+        ):
+            chains += [query[: int(length)]] * min(int(copies), 1000)
+            query = query[int(length) :]
+        return [(name, ":".join(filter(None, [*chains, query])))]
+    return []
+
+
+ALIGNMENTS = (".a3m", ".a2m", ".afa", ".sto", ".stockholm")
+_READERS: dict[str, Callable[[Path], list[tuple[str, str]]]] = {
+    **dict.fromkeys((".fasta", ".fa", ".faa", ".fas", ".seq", ".txt"), _fasta),
+    **dict.fromkeys((".csv", ".tsv"), _table),
+    **dict.fromkeys(ALIGNMENTS, _query_of_alignment),
+}
+SUFFIXES = tuple(_READERS)
+
+
+def read_sequences(path: Path) -> dict[str, str]:
+    """Each record's raw text, under a name that can be a folder's."""
+    if not (records := _READERS.get(suffix(path), _fasta)(path)):
+        raise InputError(f"{path}: found no sequence")
+    names, texts = zip(*records, strict=True)
+    return dict(zip(folder_names(names, stem(path)), texts, strict=True))
