@@ -1,12 +1,13 @@
 """Writing files so that they appear whole or not at all."""
 
-import glob
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 from eigenfold_plugin.errors import InputError
 
@@ -22,14 +23,24 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def _refuse_to_replace(path: Path) -> NoReturn:
+    raise InputError(
+        f"{path} exists; choose another place, or overwrite it (--overwrite, or overwrite=True)"
+    )
+
+
 def write_new(path: Path, content: bytes, *, overwrite: bool) -> None:
     """Write one file whole, and replace none unasked."""
-    check_free(path.parent, [glob.escape(path.name)], overwrite=overwrite)
+    if path.exists() and not overwrite:
+        _refuse_to_replace(path)
     write_whole(path, content)
 
 
 def _matching(folder: Path, patterns: Sequence[str]) -> list[Path]:
-    return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+    """The files with these names, in which # stands for a number."""
+    present = sorted(folder.glob("*"))
+    forms = (re.escape(pattern).replace(r"\#", r"\d+") for pattern in patterns)
+    return [path for form in forms for path in present if re.fullmatch(form, path.name)]
 
 
 def check_free(folder: Path, patterns: Sequence[str], *, overwrite: bool) -> None:
@@ -38,10 +49,7 @@ def check_free(folder: Path, patterns: Sequence[str], *, overwrite: bool) -> Non
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"cannot write to {folder}: {nearest} is not a writable folder")
     if (taken := _matching(folder, patterns)) and not overwrite:
-        raise InputError(
-            f"{taken[0]} exists; choose another folder, or overwrite it "
-            "(--overwrite, or overwrite=True)"
-        )
+        _refuse_to_replace(taken[0])
 
 
 @contextmanager

@@ -188,6 +188,13 @@ def best_of(ensemble: Ensemble, name: str) -> Molecule:
     return Molecule(name=name, topology=ensemble.topology, positions=best.astype(float))
 
 
+def _typed(letters: str) -> Molecule:
+    try:
+        return from_sequence(letters)
+    except InputError as error:  # It may as well be a mistyped folder.
+        raise InputError(f"{letters[:30]!r} is no file or folder, and no valid {error}") from None
+
+
 def _from_file(sequence: str, path: Path, name: str) -> Molecule:
     molecule = from_sequence(sequence, f"{path}: {name}")
     if text.suffix(path) not in sequences.ALIGNMENTS:
@@ -217,7 +224,7 @@ def targets(source: Source, **options: Any) -> dict[str, Callable[[], Molecule]]
     elif isinstance(source, Ensemble):
         found["Ensemble"] = functools.partial(best_of, source, "Ensemble")
     elif _is_typed_sequence(source):
-        found["sequence"] = functools.partial(from_sequence, source)
+        found["sequence"] = functools.partial(_typed, source)
     elif is_run(source) and (files := _structure_files(Path(source))):
         names = sequences.folder_names(map(text.stem, files), "")
         return {

@@ -154,6 +154,12 @@ def test_a_wrapped_dimer_on_disk_gives_the_whole_ones_result_and_is_left_as_it_w
     assert universe.trajectory.frame == 5
     np.testing.assert_array_equal(universe.atoms.positions, before)
 
+    with (tmp_path / "models.pdb").open("w") as file:
+        for _ in universe.trajectory:  # Each model has its own box.
+            universe.atoms.write(tmp_path / "a.pdb", bonds=None)
+            file.write((tmp_path / "a.pdb").read_text())
+    assert ef.compare(frames, tmp_path / "models.pdb").metrics["rmwd"] < 0.01
+
 
 def test_residues_match_by_alignment_whatever_their_order_numbers_and_names(tmp_path):
     first, second = records(ubiquitin()), records(helix(), (0, 22, 0), chain="B")

@@ -213,6 +213,9 @@ def test_the_written_script_runs_each_seed_once(seeds, tmp_path, monkeypatch, ca
     )
     with pytest.raises(ef.InputError, match="exists"):
         seeds.write(tmp_path)
+    (tmp_path / "seed_1_equilibrated.pdb").touch()
+    seeds.write(tmp_path, overwrite=True)
+    assert (tmp_path / "seed_1_equilibrated.pdb").exists()
 
 
 def test_a_failed_write_leaves_the_old_seeds_whole(seeds, boxed, tmp_path, monkeypatch):

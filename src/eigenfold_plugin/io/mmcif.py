@@ -68,9 +68,10 @@ def read_mmcif(path: Path) -> Contents:
         np.array([each.chain for each, _ in atoms]),
         np.array([each for _, each in atoms]),
     )
+    cell = cell_of(np.array(structure.cell.parameters), is_box=is_box)
     return Contents(
         records=[record for record, _ in atoms],
-        cell=cell_of(np.array(structure.cell.parameters), is_box=is_box),
+        cell=cell,
         sequences={
             chain_of[subchain]: [names.split(",")[0] for names in entity.full_sequence]
             for entity in structure.entities
@@ -79,7 +80,5 @@ def read_mmcif(path: Path) -> Contents:
         },
         has_plddt=any("plddt" in each.lower() for each in block.find_values("_ma_qa_metric.type")),
         assemblies=functools.partial(assemblies, structure, chains, subchains),
-        models=lambda: (
-            np.array([each.position for each, _ in _records(model)]) for model in structure
-        ),
+        models=lambda: (([each for each, _ in _records(model)], cell) for model in structure),
     )

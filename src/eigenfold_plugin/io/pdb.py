@@ -59,28 +59,33 @@ def _record(line: str, chain_from: int) -> Record:
     )
 
 
-def _models(lines: list[str], chain_from: int, path: Path) -> Iterator[list[Record]]:
-    records: list[Record] = []
+def _cell(line: str, *, is_deposited: bool) -> Cell | None:
+    try:
+        dimensions = np.array(line[6:54].split(), float).reshape(6)
+    except ValueError:
+        return None
+    # MD programs write P 1, which a few crystals have too.
+    return cell_of(dimensions, is_box=line[55:66].strip() in ("P 1", "") and not is_deposited)
+
+
+def _models(
+    lines: list[str], chain_from: int, path: Path
+) -> Iterator[tuple[list[Record], Cell | None]]:
+    """Each model's records, and its own cell or else the last before it."""
+    records, cell_line, is_deposited = list[Record](), "", False
     for count, line in enumerate([*lines, "END"], 1):
         if line.startswith(("ATOM", "HETATM")):
             try:
                 records.append(_record(line, chain_from))
             except ValueError as error:
                 raise InputError(f"{path}: line {count} is no valid atom record: {error}") from None
+        elif line.startswith("CRYST1"):
+            cell_line = line
+        elif line.startswith(("SCALE", "EXPDTA")):
+            is_deposited = True
         elif records and line[:6].strip() in ("END", "ENDMDL", "MODEL"):
-            yield records
+            yield records, _cell(cell_line, is_deposited=is_deposited)
             records = []
-
-
-def _cell(header: list[str]) -> Cell | None:
-    line = next((line for line in header if line.startswith("CRYST1")), "")
-    try:
-        dimensions = np.array(line[6:54].split(), float).reshape(6)
-    except ValueError:
-        return None
-    # MD programs write P 1, which a few crystals have too; theirs come with a SCALE or EXPDTA.
-    deposited = any(line.startswith(("SCALE", "EXPDTA")) for line in header)
-    return cell_of(dimensions, is_box=line[55:66].strip() in ("P 1", "") and not deposited)
 
 
 def _assemblies(header: list[str], records: list[Record]) -> dict[str, list[Copy]]:
@@ -93,16 +98,16 @@ def read_pdb(path: Path) -> Contents:
     """The first model, with the header's cell, sequences and assemblies."""
     lines = (text := read_text(path)).split("\n")
     models = functools.partial(_models, lines, 20 if _WIDE_CHAIN.search(text) else 21, path)
-    records: list[Record] = next(models(), [])
+    records, cell = next(models(), ([], None))
     header = [line for line in lines if not line.startswith(("ATOM", "HETATM", "ANISOU"))]
     sequences = defaultdict[str, list[str]](list)
     for line in (line for line in header if line.startswith("SEQRES")):
         sequences[line[10:12].strip()] += line[19:70].split()
     return Contents(
         records=records,
-        cell=_cell(header),
+        cell=cell,
         sequences=sequences,
         has_plddt=any(map(_PREDICTED.match, header)),
         assemblies=functools.partial(_assemblies, header, records),
-        models=lambda: (np.array([each.position for each in model]) for model in models()),
+        models=models,
     )

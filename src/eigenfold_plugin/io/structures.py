@@ -64,18 +64,20 @@ def check_file(path: Path, suffixes: Sequence[str]) -> None:
 
 
 def _load_models(universe: MDAnalysis.Universe, contents: Contents, path: Path) -> None:
-    frames = (
-        list(contents.models())
-        if contents.models
-        else [[each.position for each in contents.records]]
-    )
-    if any(len(frame) != len(universe.atoms) for frame in frames):
-        raise InputError(
-            f"{path}: each model must have the topology's {len(universe.atoms):,} atoms"
-        )
-    box = triclinic_box(*contents.cell.vectors) if contents.cell and contents.cell.is_box else None
+    frames, boxes, n_atoms = list[np.ndarray](), [], len(universe.atoms)
+    for records, cell in (
+        contents.models()
+        if contents.records and contents.models
+        else [(contents.records, contents.cell)]
+    ):
+        if len(records) != n_atoms:
+            raise InputError(
+                f"{path}: model {len(frames) + 1} has {len(records):,} atoms, not {n_atoms:,}"
+            )
+        frames.append(np.array([record.position for record in records], np.float32))
+        boxes.append(triclinic_box(*cell.vectors) if cell and cell.is_box else np.zeros(6))
     universe.load_new(
-        np.array(frames, np.float32), format=MemoryReader, order="fac", dimensions=box
+        np.stack(frames), format=MemoryReader, order="fac", dimensions=np.stack(boxes)
     )
 
 

@@ -19,7 +19,7 @@ from eigenfold_plugin.md.checks import Check
 FILES = (
     "seeds.json",
     "run_md.py",
-    *(f"seed_[0-9]*.{end}" for end in ("pdb", "cif", "system.xml", "state.xml")),
+    *(f"seed_#.{end}" for end in ("pdb", "cif", "system.xml", "state.xml")),
 )
 HEADER = ("Seed", "Frame", "Share", "Energy (kJ/mol)", "Moved (Å)")
 

@@ -46,7 +46,7 @@ class Contents:
         sequences: Each chain's whole sequence as residue names, where the source has it.
         has_plddt: Whether the source itself says that its B-factors are pLDDT.
         assemblies: Gives each biological assembly's parts, by the assembly's name.
-        models: Gives the positions in each model, (records, 3) if the models agree.
+        models: Gives each model's records and cell, if there may be several.
     """
 
     records: Sequence[Record]
@@ -54,7 +54,7 @@ class Contents:
     sequences: Mapping[str, Sequence[str]] = field(default_factory=dict)
     has_plddt: bool = False
     assemblies: Callable[[], Mapping[str, Sequence[Copy]]] = dict
-    models: Callable[[], Iterator[np.ndarray]] | None = None
+    models: Callable[[], Iterator[tuple[Sequence[Record], Cell | None]]] | None = None
 
 
 @dataclass

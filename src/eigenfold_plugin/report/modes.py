@@ -27,8 +27,8 @@ FILES = (
     "modes.npz",
     "modes.csv",
     "nodes.csv",
-    "mode_[0-9]*.pdb",
-    "mode_[0-9]*.cif",
+    "mode_#.pdb",
+    "mode_#.cif",
 )
 _MOST_MAPPED, _N_FILMED, _N_LISTED = 3000, 5, 20
 

@@ -58,7 +58,7 @@ def viewer(
     """
     bonds = topology.token_bonds[np.isin(topology.token_bonds, tokens).all(1)]
     centre = next(iter(sets.values())).mean((0, 1))
-    most = max(_MOST_POINTS_IN_VIEW // (len(sets) * len(tokens)), 2)
+    most = max(_MOST_POINTS_IN_VIEW // (len(sets) * len(tokens)), 4)
     scene = {
         "film": is_film,
         "bonds": np.searchsorted(tokens, bonds).tolist(),
