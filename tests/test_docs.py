@@ -1,3 +1,4 @@
+import json
 import re
 
 from proteins import ROOT
@@ -16,3 +17,12 @@ def test_the_python_in_the_manual_runs(tmp_path, monkeypatch):
     assert len(names["scores"]) == len(names["again"]) == 50
     assert names["result"].metrics["rmsf_r"] > 0.9
     assert (tmp_path / "seeds" / "seed_2.state.xml").exists()
+
+
+def test_the_notebook_runs(monkeypatch):
+    monkeypatch.chdir(ROOT / "examples")
+    names = {}
+    for cell in json.loads((ROOT / "examples" / "tour.ipynb").read_text("utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+    assert "seed_2" in names["seeds"]._repr_html_()

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from eigenfold_plugin import InputError, sources
@@ -43,3 +45,43 @@ def test_a_table_without_sequences_says_which_column_it_needs(tmp_path):
 def test_an_alignment_gives_its_query_and_says_so(tmp_path, name, content, chains):
     assert parsed(tmp_path / name, content) == {"q": chains}
     assert "other rows" in sources.read(tmp_path / name).notices[0]
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        {
+            "name": "My job",
+            "sequences": [
+                {"protein": {"id": ["A", "B"], "sequence": "MKVL"}},
+                {"protein": {"id": "C", "sequence": "AGHW"}},
+            ],
+        },
+        [
+            {
+                "name": "My job",
+                "sequences": [
+                    {"proteinChain": {"count": 2, "sequence": "MKVL"}},
+                    {"proteinChain": {"sequence": "AGHW"}},
+                ],
+            }
+        ],
+    ],
+    ids=["program", "server"],
+)
+def test_an_alphafold_3_job_gives_its_chains(tmp_path, job):
+    assert parsed(tmp_path / "a.json", json.dumps(job)) == {"My_job": ["MKVL", "MKVL", "AGHW"]}
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"dnaSequence": {"sequence": "ACGT"}}, "dnaSequence.*predicted structure"),
+        ({"ligand": {"id": "L", "smiles": "CO"}}, "ligand.*predicted structure"),
+        ({"protein": {"id": "A", "sequence": "MKVL", "modifications": [{}]}}, "modifications"),
+        ({"protein": {"id": "A"}}, "no AlphaFold 3 job"),
+    ],
+)
+def test_a_job_that_cannot_be_folded_here_is_refused(tmp_path, entry, cause):
+    with pytest.raises(InputError, match=cause):
+        parsed(tmp_path / "a.json", json.dumps({"sequences": [entry]}))

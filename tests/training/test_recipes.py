@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import types
 
 import numpy as np
@@ -156,3 +158,24 @@ def test_about_a_tenth_of_chains_are_kept_for_calibration():
         for row in letters
     ]
     assert np.mean([chain.is_calibration for chain in chains]) == pytest.approx(0.1, abs=0.02)
+
+
+def test_two_processes_train_one_network(train, tmp_path):
+    arguments = ["springs", "--data", tmp_path / "data", "--steps", 12]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    command = [*launcher, "-m", "eigenfold_plugin", "train", *arguments, "-o", tmp_path / "two"]
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=True)
+    assert done.stdout.count("Wrote") == done.stderr.count("validation loss") == 1
+    assert train("springs", "--steps", 12) == 0
+    shipped, alone, shared = (
+        torch.nn.utils.parameters_to_vector(SpringModel.load(each).parameters())
+        for each in (None, tmp_path / "weights", tmp_path / "two")
+    )
+    assert 0.2 < torch.cosine_similarity(alone - shipped, shared - shipped, 0) < 0.999

@@ -61,13 +61,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin.cli.terminal import progress_bars
-    from eigenfold_plugin.training import recipes
+    from eigenfold_plugin.training import processes, recipes
 
-    with progress_bars() as progress:
+    with progress_bars() as progress, processes.joined():
         values = {**vars(arguments), "progress": progress}
         job = recipes.Job(
             **{each.name: values[each.name] for each in dataclasses.fields(recipes.Job)}
         )
         path = getattr(recipes, arguments.recipe)(job)
-    print(f"Wrote {path}")
+        is_first = processes.rank() == 0
+    if is_first:
+        print(f"Wrote {path}")
     return 0

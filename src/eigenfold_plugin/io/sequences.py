@@ -1,15 +1,18 @@
-"""Files of sequences: FASTA, CSV, and the query of an alignment."""
+"""Files of sequences: FASTA, CSV, AlphaFold 3's jobs, and the query of an alignment."""
 
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
-from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.errors import InputError, one_line
 from eigenfold_plugin.io.text import read_text, stem, suffix
 
 _SEQUENCE_COLUMNS, _NAME_COLUMNS = ("seqres", "sequence"), ("name", "id")
+_MOST_COPIES = 1000  # Far past what can be folded, so that is refused by its length.
 
 
 def _safe(name: str) -> str:
@@ -91,16 +94,49 @@ def _query_of_alignment(path: Path) -> list[tuple[str, str]]:
             if layout
             else ()
         ):
-            chains += [query[: int(length)]] * min(int(copies), 1000)
+            chains += [query[: int(length)]] * min(int(copies), _MOST_COPIES)
             query = query[int(length) :]
         return [(name, ":".join(filter(None, [*chains, query])))]
     return []
+
+
+def _job_chains(entry: dict[str, Any], path: Path) -> list[str]:
+    ((kind, chain),) = entry.items()
+    if kind not in ("protein", "proteinChain"):
+        beyond = f"a {kind} entry"
+    else:
+        beyond = next((key for key in ("modifications", "glycans") if chain.get(key)), "")
+    if beyond:
+        raise InputError(
+            f"{path}: only plain protein chains can be folded here, and this has {beyond}; "
+            "give a predicted structure of the whole system instead"
+        )
+    copies = len(chain["id"]) if isinstance(chain.get("id"), list) else chain.get("count", 1)
+    return [chain["sequence"]] * min(copies, _MOST_COPIES)
+
+
+def _jobs(path: Path) -> list[tuple[str, str]]:
+    """AlphaFold 3's jobs: one in the program's dialect, or a list in the server's."""
+    try:
+        jobs = json.loads(read_text(path))
+        return [
+            (
+                str(job.get("name", "")),
+                ":".join(each for entry in job["sequences"] for each in _job_chains(entry, path)),
+            )
+            for job in (jobs if isinstance(jobs, list) else [jobs])
+        ]
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is no AlphaFold 3 job: {one_line(error)}") from None
 
 
 ALIGNMENTS = (".a3m", ".a2m", ".afa", ".sto", ".stockholm")
 _READERS: dict[str, Callable[[Path], list[tuple[str, str]]]] = {
     **dict.fromkeys((".fasta", ".fa", ".faa", ".fas", ".seq", ".txt"), _fasta),
     **dict.fromkeys((".csv", ".tsv"), _table),
+    ".json": _jobs,
     **dict.fromkeys(ALIGNMENTS, _query_of_alignment),
 }
 SUFFIXES = tuple(_READERS)

@@ -40,9 +40,11 @@ class FeatureCache:
         progress: Progress = silent,
     ) -> None:
         """Embed what is missing, in an order that is a fair sample wherever it stops."""
-        size = sum(path.stat().st_size for path in self.folder.glob("*.safetensors"))
+        size = 0
         for index, sequence in enumerate(sorted(sequences, key=_digest)):
             if sequence not in self:
+                # Counted afresh, since other processes add to it too.
+                size = sum(path.stat().st_size for path in self.folder.glob("*.safetensors"))
                 embedding = embedder(sequence)
                 pair = (embedding.pair * _STEPS_PER_UNIT).round_().clamp_(-127, 127)
                 content = save({"single": embedding.single.half(), "pair": pair.to(torch.int8)})

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from eigenfold_plugin.errors import EigenfoldError
 from eigenfold_plugin.progress import Progress
+from eigenfold_plugin.training import processes
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,8 @@ def fit(
     """Minimise `loss`, which draws its own batch and is told the share of the budget spent.
 
     `checkpoint` runs every five minutes and at the end. The rate warms up, holds, then falls
-    linearly to zero as the budget runs out.
+    linearly to zero as the budget runs out. Several processes each draw their own batches, and the
+    first keeps the checkpoints.
     """
     parameters = list(network.train().requires_grad_(True).parameters())
     matrices = [each for each in parameters if each.ndim > 1 and min(each.shape[:2]) > 4]
@@ -74,7 +76,7 @@ def fit(
         torch.optim.AdamW(others, schedule.rate, betas=(0.9, 0.98), weight_decay=0),
     ]
     torch.set_flush_denormal(True)  # Tiny gradients slow a CPU several times over.
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([seed, processes.rank()])
     start = saved = time.monotonic()
     step, done, recent = 0, 0.0, []
     while done < 1:
@@ -82,6 +84,7 @@ def fit(
         value = loss(rng, done)
         network.zero_grad()
         value.backward()
+        processes.average_gradients(parameters)
         if not nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
             raise EigenfoldError(f"training diverged at step {step}; lower the rate")
         for optimiser in optimisers:
@@ -90,9 +93,9 @@ def fit(
             optimiser.step()
         recent.append(value.item())
         now = time.monotonic()
-        done = max(step / schedule.steps, (now - start) / 60 / schedule.minutes)
+        done = processes.largest(max(step / schedule.steps, (now - start) / 60 / schedule.minutes))
         progress("Training", min(done, 1))
-        if now - saved > _CHECKPOINT_SECONDS or done >= 1:
+        if processes.rank() == 0 and (now - saved > _CHECKPOINT_SECONDS or done >= 1):
             logger.info("step %d: training loss %.4f", step, np.mean(recent))
             network.eval()
             checkpoint()

@@ -23,6 +23,7 @@ from eigenfold_plugin.model.score import ScoreNetwork
 from eigenfold_plugin.model.springs import SpringModel
 from eigenfold_plugin.model.trunk import Prediction, Trunk
 from eigenfold_plugin.progress import Progress
+from eigenfold_plugin.training import processes
 from eigenfold_plugin.training.atoms import AtomTask
 from eigenfold_plugin.training.chains import Chain, read_atlas, read_chains
 from eigenfold_plugin.training.confidence import ConfidenceTask
@@ -187,6 +188,7 @@ def features(job: Job) -> Path:
     ]
     if not sequences:
         raise InputError(f"{job.data} has no chain of 70 to {job.max_length} residues")
+    sequences = sequences[processes.rank() :: processes.count()]
     cache.fill(sequences, embedder, max_bytes=job.cache_gb * 1e9, progress=job.progress)
     return cache.folder
 
