@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -70,34 +71,25 @@ def _table(path: Path) -> list[tuple[str, str]]:
     raise InputError(f"{path} has no column named seqres or sequence")
 
 
+def _stockholm_records(text: str) -> list[tuple[str, str]]:
+    rows = defaultdict[str, str](str)
+    for name, part in re.findall(r"^([^#\s]\S*) +(\S+) *$", text.split("\n//")[0], re.MULTILINE):
+        rows[name] += part
+    return list(rows.items())
+
+
 def _query_of_alignment(path: Path) -> list[tuple[str, str]]:
-    text = read_text(path)
-    if text.startswith("# STOCKHOLM"):
-        rows = [
-            line.split() for line in text.split("\n//")[0].split("\n") if not line.startswith("#")
-        ]
-        rows = [row for row in rows if len(row) == 2]
-        records = (
-            [(rows[0][0], "".join(part for name, part in rows if name == rows[0][0]))]
-            if rows
-            else []
-        )
-    else:  # HH-suite puts rows of secondary structure first.
-        records = [each for each in _fasta_records(text) if not each[0].startswith(("ss_", "sa_"))]
+    text = read_text(path).expandtabs(1)
+    records = (_stockholm_records if text.startswith("# STOCKHOLM") else _fasta_records)(text)
+    # HH-suite puts rows of secondary structure first.
+    name, row = next((each for each in records if not each[0].startswith(("ss_", "sa_"))), ("", ""))
+    query, chains = re.sub(r"[-.]", "", row), list[str]()
     # ColabFold's first line has the lengths and copies of a complex's chains.
-    layout = re.match(r"#([\d,]+)\t([\d,]+)\s", text)
-    for name, row in records[:1]:
-        query = re.sub(r"[-.]", "", row)
-        chains = []
-        for length, copies in (
-            zip(*(re.findall(r"\d+", each) for each in layout.groups()), strict=False)
-            if layout
-            else ()
-        ):
-            chains += [query[: int(length)]] * min(int(copies), _MOST_COPIES)
-            query = query[int(length) :]
-        return [(name, ":".join(filter(None, [*chains, query])))]
-    return []
+    if layout := re.match(r"#([\d,]+) ([\d,]+)\s", text):
+        lengths, copies = (map(int, re.findall(r"\d+", each)) for each in layout.groups())
+        for length, count in zip(lengths, copies, strict=False):
+            chains, query = chains + [query[:length]] * min(count, _MOST_COPIES), query[length:]
+    return [(name, ":".join(filter(None, [*chains, query])))]
 
 
 def _job_chains(entry: dict[str, Any], path: Path) -> list[str]:

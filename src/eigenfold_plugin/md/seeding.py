@@ -195,24 +195,14 @@ def md_seeds(
         blueprint = protonated(ensemble.topology, best, field, ph, keep_protonation)
     else:
         blueprint = _users_blueprint(ensemble, like)
-    box, frames = None, [choice.candidates[0] for choice in choices]
+    frames = ensemble.positions[[choice.candidates[0] for choice in choices]][:, blueprint.own]
+    box, solutes = None, geometry.superpose(frames, blueprint.positions[blueprint.places])
     if blueprint.box is not None:
         if any(atom.element is None for atom in blueprint.topology.atoms()):
             field = systems.load_force_field(force_field, four_sites=True)
-        blueprint, box = water.fitting(
-            blueprint, [_placed(ensemble, each, blueprint)[blueprint.own] for each in frames]
-        )
+        blueprint, box = water.fitting(blueprint, solutes)
     elif solvent == "explicit":
-        solutes = [
-            geometry.superpose(
-                ensemble.positions[each, blueprint.own], blueprint.positions[blueprint.places]
-            )
-            for each in frames
-        ]
-        charge = systems.net_charge(field, blueprint)
-        blueprint, box = water.solvated(
-            blueprint, solutes, field, charge=charge, padding=padding, ionic_strength=ionic_strength
-        )
+        blueprint, box = water.solvated(blueprint, solutes, field, padding, ionic_strength)
 
     seeds, replacements = _sound_seeds(
         _Preparer(ensemble, blueprint, field, box, seed), choices, progress
@@ -224,9 +214,7 @@ def md_seeds(
         logger.warning("%s", notice)
     settings |= {
         "solvent": "explicit" if box else solvent,
-        "force_field": "a ForceField object"
-        if force_field is field
-        else np.array(force_field, str).ravel(),
+        "force_field": None if force_field is field else np.array(force_field, str).ravel(),
         "in_users_atoms": like is not None,
         "seed": seed,
         "ensemble": ensemble.provenance,

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
 
 import numpy as np
 from openmm import app, unit
@@ -12,6 +11,7 @@ from scipy.spatial import KDTree
 from eigenfold_plugin.adapters.openmm import angstrom, to_positions
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.md.blueprint import Blueprint
+from eigenfold_plugin.md.systems import net_charge
 
 MAX_WATERS = 300_000
 _WATERS_PER_CUBIC_ANGSTROM, _WATER_MOLARITY = 0.0334, 55.4
@@ -53,8 +53,8 @@ class WaterBox:
         gaps = KDTree(near).query(self._sites[:, 0], distance_upper_bound=_ION_CLEARANCE)[0]
         return np.minimum(gaps, _ION_CLEARANCE)
 
-    def room(self, solutes: Sequence[np.ndarray]) -> int:
-        """How many sites every one of these solutes leaves free."""
+    def room(self, solutes: np.ndarray) -> int:
+        """How many sites every one of these solutes, (frames, atoms, 3), leaves free."""
         return min(int((self._clearance(solute) > _CLEARANCE).sum()) for solute in solutes)
 
     def touches_its_image(self, solute: np.ndarray) -> bool:
@@ -73,7 +73,7 @@ class WaterBox:
         positions[blueprint.waters] = self._sites[np.sort(order[n_ions:][: len(blueprint.waters)])]
 
 
-def fitting(blueprint: Blueprint, solutes: Sequence[np.ndarray]) -> tuple[Blueprint, WaterBox]:
+def fitting(blueprint: Blueprint, solutes: np.ndarray) -> tuple[Blueprint, WaterBox]:
     """A blueprint that has its own solvent, in a box that is wide enough for all of it."""
     assert blueprint.box is not None
     water, needed = WaterBox(blueprint.box), len(blueprint.waters) + len(blueprint.ions)
@@ -110,14 +110,13 @@ def _water_atoms(force_field: app.ForceField) -> list[tuple[str, app.Element | N
 
 def solvated(
     blueprint: Blueprint,
-    solutes: Sequence[np.ndarray],
+    solutes: np.ndarray,
     force_field: app.ForceField,
-    *,
-    charge: int,
     padding: float,
     ionic_strength: float,
 ) -> tuple[Blueprint, WaterBox]:
-    """The blueprint in a rhombic dodecahedron of water, with NaCl that cancels its `charge`."""
+    """The blueprint in a rhombic dodecahedron of water, with NaCl that cancels its charge."""
+    charge = net_charge(force_field, blueprint)
     radius = max(
         np.linalg.norm(each - (each.min(0) + each.max(0)) / 2, axis=1).max() for each in solutes
     )
