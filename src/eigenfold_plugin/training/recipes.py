@@ -39,7 +39,7 @@ N = TypeVar("N", bound=Network)
 
 _VALIDATION_CHAINS, _VALIDATION_BATCHES = 24, 48
 _SCHEDULES = {
-    "springs": Schedule(steps=15_000, rate=4e-3, weight_decay=0.05),
+    "springs": Schedule(steps=17_000, rate=4e-3, weight_decay=0.05),
     "atoms": Schedule(steps=4000, rate=3e-3),
     "projection": Schedule(steps=1500, rate=6e-3, weight_decay=0.2),
     "trunk": Schedule(steps=7400, rate=2e-3),

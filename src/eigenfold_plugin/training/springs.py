@@ -13,7 +13,8 @@ from eigenfold_plugin.training.chains import Chain
 
 _MD_TEMPERATURE = 300.0
 _CA_ONLY_SHARE = 0.15
-_TYPICAL_LENGTH = 180
+# A step's cost grows with the cube of the length, so long chains get their share only late.
+_TYPICAL_LENGTH, _LONG, _LATE_FROM = 180, 450, 0.85
 # The logarithm alone would settle for each residue's median, which understates tails and loops.
 _ERROR_WEIGHT = 0.2
 
@@ -33,7 +34,7 @@ def predicted_rmsf(inputs: Graph, stiffness: Tensor) -> Tensor:
 
 
 class SpringTask:
-    """One chain a step, sometimes as a bare trace. Long chains cost more, and are drawn less."""
+    """One chain a step, sometimes as a bare trace."""
 
     def __init__(self, model: SpringModel, chains: Sequence[Chain]) -> None:
         self.model = model
@@ -44,12 +45,15 @@ class SpringTask:
             self.examples.append(
                 (graph(molecule), graph(molecule.with_trace(molecule.trace)), rmsf)
             )
-        odds = np.array([min(1, _TYPICAL_LENGTH / len(each[2])) ** 2 for each in self.examples])
-        self.odds = odds / odds.sum()
+        n = np.array([len(each[2]) for each in self.examples])
+        early = np.minimum(1, _TYPICAL_LENGTH / n) ** 2
+        late = np.minimum(n, _LONG) * np.minimum(1, _LONG / n) ** 2
+        self.odds = early / early.sum(), late / late.sum()
 
     def loss(self, rng: np.random.Generator, done: float) -> Tensor:
         """The errors in log RMSF and in RMSF, plus one minus the correlation."""
-        whole, bare, rmsf = self.examples[rng.choice(len(self.odds), p=self.odds)]
+        odds = self.odds[done > _LATE_FROM]
+        whole, bare, rmsf = self.examples[rng.choice(len(self.examples), p=odds)]
         inputs = bare if rng.random() < _CA_ONLY_SHARE else whole
         member = int(rng.integers(self.model.config.n_members)) if self.model.training else None
         predicted = predicted_rmsf(inputs, self.model(inputs, member))
