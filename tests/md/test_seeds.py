@@ -11,12 +11,13 @@ import numpy as np
 import openmm
 import pytest
 from openmm import app
-from proteins import UBIQUITIN, helix, records, with_ligand
+from proteins import UBIQUITIN, helix, records, ubiquitin, with_ligand
 from scipy.spatial import KDTree
 
 import eigenfold_plugin as ef
 from eigenfold_plugin.adapters.openmm import angstrom
 from eigenfold_plugin.md.choosing import choose
+from eigenfold_plugin.md.hydrogens import protonated
 from eigenfold_plugin.molecule import quality
 from eigenfold_plugin.molecule.structure import from_records
 
@@ -102,6 +103,14 @@ def test_the_same_input_gives_the_same_seeds_and_leaves_the_global_state(frames,
     state = random.getstate()
     np.testing.assert_array_equal(heavy(ef.md_seeds(frames, 3)[2]), heavy(seeds[2]))
     assert random.getstate() == state
+
+
+def test_every_alpha_hydrogen_starts_on_the_free_side_of_its_carbon():
+    blueprint = protonated(ubiquitin().topology, ubiquitin().positions, None, 7.0, keep=True)
+    for residue in blueprint.topology.residues():
+        at = {atom.name: blueprint.positions[atom.index] for atom in residue.atoms()}
+        if "HA" in at:
+            assert min(np.linalg.norm(at["HA"] - at[name]) for name in ("N", "C", "CB")) > 1.95
 
 
 def test_clusters_give_shares_and_coverage_finds_the_outlier():

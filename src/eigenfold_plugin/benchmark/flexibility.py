@@ -12,7 +12,7 @@ from eigenfold_plugin.benchmark.setting import Figures, Setting, worst_faults
 from eigenfold_plugin.io import structures, text
 from eigenfold_plugin.metrics import correlation
 from eigenfold_plugin.molecule import quality
-from eigenfold_plugin.molecule.sequence import from_sequence
+from eigenfold_plugin.molecule.sequence import MAX_RESIDUES, from_sequence
 from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.training.chains import Chain, read_atlas
 
@@ -20,8 +20,11 @@ _N_FRAMES, _N_AUDITED = 250, 20
 _SHOWN = {"rmsf_r": "RMSF r", "rmsip": "RMSIP", "rmwd": "RMWD (Å)"}
 
 
-def _against_atlas(setting: Setting, molecule_of: Callable[[Chain], Molecule]) -> Figures:
+def _against_atlas(
+    setting: Setting, molecule_of: Callable[[Chain], Molecule], longest: float = np.inf
+) -> Figures:
     chains = [chain for chain in read_atlas(Path(setting.input)) if chain.split == setting.split]
+    chains = [chain for chain in chains if len(chain.sequence) <= longest]
     profiles, audits = [], []
     for chain in setting.each(chains):
         molecule = molecule_of(chain)
@@ -48,7 +51,7 @@ def flexibility(setting: Setting) -> Figures:
 
 def sequence_flexibility(setting: Setting) -> Figures:
     """The same from the sequences of those chains alone, on all their residues."""
-    return _against_atlas(setting, lambda chain: from_sequence(chain.sequence))
+    return _against_atlas(setting, lambda chain: from_sequence(chain.sequence), MAX_RESIDUES)
 
 
 def _simulations(folder: Path) -> list[list[Path]]:
