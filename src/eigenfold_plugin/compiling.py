@@ -1,12 +1,15 @@
 """Compiled kernels, and running them on all cores."""
 
+import functools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import numba
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 Vector = tuple[float, float, float]
@@ -39,6 +42,18 @@ def add(rows: np.ndarray, i: int, scale: float, vector: Vector) -> None:
     rows[i, 0] += scale * vector[0]
     rows[i, 1] += scale * vector[1]
     rows[i, 2] += scale * vector[2]
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For many small products. NumPy and SciPy each have threads that spin and starve others."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
 
 
 def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:

@@ -12,12 +12,14 @@ import numpy as np
 
 from eigenfold_plugin import plugins
 from eigenfold_plugin.analysis.motion import Motion
+from eigenfold_plugin.compiling import one_blas_thread
 from eigenfold_plugin.molecule.topology import Topology
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+@one_blas_thread()
 def _measured(first: Motion, second: Motion) -> dict[str, float]:
     return {
         name: float(metric(first, second))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import linalg, sparse
 
-from eigenfold_plugin.compiling import compiled
+from eigenfold_plugin.compiling import compiled, one_blas_thread
 from eigenfold_plugin.errors import EigenfoldError
 from eigenfold_plugin.molecule import geometry
 
@@ -68,12 +68,12 @@ def _preconditioner(
         is_near = (column + offset) // width - column // width <= _NEAR_IN_CHAIN
         band[: size - offset] = matrix.diagonal(offset) * is_near
     bands[0] += 1e-7 * scale
-    chain = np.ascontiguousarray(linalg.cholesky_banded(bands, lower=True).T)
-
-    blocks = _block_motions(size // width, positions)
+    with one_blas_thread():
+        chain = np.ascontiguousarray(linalg.cholesky_banded(bands, lower=True).T)
+        blocks = _block_motions(size // width, positions)
     coarse = (blocks.T @ (matrix @ blocks)).toarray()
     coarse[np.diag_indices_from(coarse)] += 1e-6 * scale
-    compliance = linalg.inv(coarse, overwrite_a=True)
+    compliance = np.linalg.inv(coarse)
 
     def apply(forces: np.ndarray) -> np.ndarray:
         _solve_banded(chain, local := forces.copy())

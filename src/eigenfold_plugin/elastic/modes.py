@@ -9,6 +9,7 @@ from scipy import linalg, sparse
 from scipy.linalg import blas
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
+from eigenfold_plugin.compiling import one_blas_thread
 from eigenfold_plugin.elastic.iterative import softest
 from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.errors import InputError
@@ -42,6 +43,7 @@ def _loose_nodes(zero_modes: np.ndarray, positions: np.ndarray | None) -> np.nda
     return np.flatnonzero(freedom > 0.1 * freedom.max())
 
 
+@one_blas_thread()
 def _by_lanczos(matrix: np.ndarray, positions: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
     """The lowest eigenpairs of a small Hessian, in half the time that diagonalising takes.
 

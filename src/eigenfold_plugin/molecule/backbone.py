@@ -11,7 +11,7 @@ from eigenfold_plugin.molecule.topology import Topology
 
 # A cis bond holds its two CA atoms 2.9 Å apart and a trans bond 3.8 Å. Cis is rare but for proline.
 _CIS_BEFORE_PROLINE, _CIS_ELSEWHERE = 3.3, 3.05
-# In a rough trace, a short step is only noise.
+# In a rough trace, or beside another short step, a short step is only noise.
 _PRECISE_STEP = 0.1
 _TERMINAL_PHI, _TERMINAL_PSI = np.radians([-75.0, 150.0])
 
@@ -57,6 +57,8 @@ def place_peptides(topology: Topology, slots: np.ndarray, turns: np.ndarray) -> 
     limit = np.where(topology.types[following] == r.PROLINE, _CIS_BEFORE_PROLINE, _CIS_ELSEWHERE)
     length = np.linalg.norm(step, axis=1)
     cis = (length < limit) & (np.quantile(np.abs(length - r.CA_CA), 0.75) < _PRECISE_STEP)
+    is_short = np.pad(length < _CIS_BEFORE_PROLINE, 1)
+    cis &= ~(is_short[:-2] | is_short[2:]) | (limit == _CIS_BEFORE_PROLINE)
     plane = np.where(cis[:, None, None], _peptide_plane(True), _peptide_plane(False))
     # An atom of the peptide that is there already shows its plane: O best, and N on the far side.
     for present in (

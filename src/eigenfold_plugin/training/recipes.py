@@ -42,7 +42,7 @@ _SCHEDULES = {
     "springs": Schedule(steps=17_000, rate=4e-3, weight_decay=0.05),
     "atoms": Schedule(steps=4000, rate=3e-3),
     "projection": Schedule(steps=1500, rate=6e-3, weight_decay=0.2),
-    "trunk": Schedule(steps=7400, rate=2e-3),
+    "trunk": Schedule(steps=7900, rate=2e-3),
     "confidence": Schedule(steps=2500, rate=4e-3),
     "score": Schedule(steps=2500, rate=8e-3),
 }
