@@ -3,6 +3,7 @@
 import numpy as np
 
 from eigenfold_plugin.compiling import compiled
+from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.residues import CB, OXT
 from eigenfold_plugin.molecule.topology import Topology
 
@@ -67,10 +68,11 @@ class BuriedSideChains:
         self, topology: Topology, atoms: np.ndarray, reference: np.ndarray, tokens: np.ndarray
     ) -> None:
         radii = [_RADII.get(each, _OTHER_RADIUS) for each in topology.atoms.element[atoms].tolist()]
-        self._radii, self._points = (
-            np.array(radii, np.float32) + np.float32(_PROBE),
-            _spiral(_N_POINTS),
-        )
+        self._radii = np.array(radii, np.float32) + np.float32(_PROBE)
+        # The points turn with the reference, so that its placement changes no area.
+        first, middle, last = reference[[0, len(reference) // 2, -1]]
+        axes = geometry.axes(middle - first, last - first)
+        self._points = (axes.T @ _spiral(_N_POINTS)).astype(np.float32)
         slot = np.zeros(len(topology.atoms), int)
         slot[: len(topology.protein.atoms)] = topology.protein.slot
         token = topology.atoms.token[atoms]
