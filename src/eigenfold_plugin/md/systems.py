@@ -65,6 +65,11 @@ def _create(
             ) from error
         residue = unmatched[0]
         label = f"{residue.chain.id.strip()}:{residue.name} {residue.id}".lstrip(":")
+        if naming.standard_nucleotide(residue.name, [atom.name for atom in residue.atoms()]):
+            raise InputError(
+                f"the force field has no template with the atoms of {label}. A nucleotide's "
+                "missing atoms are not built; complete it, or select the rest without it"
+            ) from error
         if naming.standard_residue(residue.name) or residue.name == "HOH":
             raise InputError(
                 f"the force field has no template with the atoms of {label}"
