@@ -60,7 +60,7 @@ class Options:
 
 
 def is_run(source: Source) -> bool:
-    """Whether `source` is the path of a folder, which can only be a run."""
+    """Whether `source` is the path of a folder, which is a run unless it `is_batch`."""
     return isinstance(source, str | os.PathLike) and os.path.isdir(source)
 
 

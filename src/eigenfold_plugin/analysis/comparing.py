@@ -102,10 +102,7 @@ def _selector(side: Side) -> Selector:
 
 def matched(first: Side, second: Side, select: str | None, fit: str | None) -> Match:
     """The atoms that two sides share, and what is measured on them."""
-    found = match(first.molecule, second.molecule, _selector(second), select, fit)
-    if isinstance(first, NormalModes) or isinstance(second, NormalModes):
-        return found._replace(layout=dataclasses.replace(found.layout, buried=None))
-    return found
+    return match(first.molecule, second.molecule, _selector(second), select, fit)
 
 
 def empty_tally(found: Match, lengths: Sequence[int]) -> Tally:

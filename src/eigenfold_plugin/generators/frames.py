@@ -68,7 +68,7 @@ class Basin:
         self, builder: Builder, reference: np.ndarray, network: ElasticNetwork, request: Request
     ) -> None:
         topology = builder.topology
-        self._builder, self.reference, self.network = builder, reference, network
+        self._builder, self._reference = builder, reference
         self._bend = Bender(topology, reference[topology.tokens.centre], network)
         self._dihedrals = builder.stereochemistry.dihedrals(reference)
         self._warmth = request.temperature / _ROOM_TEMPERATURE
@@ -77,9 +77,9 @@ class Basin:
     def frame(self, displacement: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The atoms after a displacement of the tokens, (tokens, 3) in Å."""
         if not displacement.any():
-            return self.reference
+            return self._reference
         builder, dihedrals, trace = self._builder, self._dihedrals, self._bend(displacement)
-        start, angles = builder.carry(self.reference, trace), dihedrals.targets.copy()
+        start, angles = builder.carry(self._reference, trace), dihedrals.targets.copy()
         if self._rotamers:
             start, moved = self._rotamers.jump(start, 1 - _STAYING**self._warmth, rng)
             turns = builder.stereochemistry.is_rotatable

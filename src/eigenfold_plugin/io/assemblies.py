@@ -39,8 +39,7 @@ def assembled(contents: Contents, assembly: str, name: str) -> Contents:
         )
     if sum(len(copy.rows) for copy in known[assembly]) > MAX_ATOMS:
         raise InputError(f"{name}: assembly {assembly} is over the limit of {MAX_ATOMS:,} atoms")
-    taken = {record.chain for record in contents.records}
-    free = (each for each in chain_ids() if each not in taken)
+    free = chain_ids({record.chain for record in contents.records})
     records: list[Record] = []
     sequences: dict[str, Sequence[str]] = {}
     for copy in known[assembly]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eigenfold_plugin.molecule import geometry, quality
-from eigenfold_plugin.molecule.residues import CA, C, N
+from eigenfold_plugin.molecule.residues import CA
 from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
 
 _MOST_STRETCH, _MOST_TWIST, _MOST_MOVED = 0.25, np.radians(50), 1.0
@@ -65,12 +65,11 @@ def check(
     relaxed: np.ndarray,
 ) -> Check:
     """Compare a frame's heavy atoms, (atoms, 3), before and after some were `relaxed`."""
-    index, (this, following) = topology.protein.atom_index, topology.runs(2).T
-    peptides = np.column_stack([index[this][:, [CA, C]], index[following][:, [N, CA]]])
+    peptides = quality.peptide_atoms(topology)
     old, new = (np.cos(geometry.dihedral(each[peptides])) for each in (before, after))
     bonds = topology.bonds[np.isin(topology.bonds, relaxed).all(1)]
     lengths = [geometry.distance(*each[bonds.T]) for each in (before, after)]
-    mirrored = index[quality.inverted(topology, after), CA]
+    mirrored = topology.protein.atom_index[quality.inverted(topology, after), CA]
     return Check(
         inverted_centres=len(np.union1d(mirrored, turned_centres(topology, before, after))),
         bad_peptides=int((np.sign(old) * new < np.cos(_MOST_TWIST)).sum()),

@@ -1,7 +1,6 @@
 """A box of water and ions that has the same atoms around every frame."""
 
 import dataclasses
-import itertools
 
 import numpy as np
 from openmm import app, unit
@@ -12,12 +11,12 @@ from eigenfold_plugin.adapters.openmm import angstrom, to_positions
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.md.blueprint import Blueprint
 from eigenfold_plugin.md.systems import net_charge
+from eigenfold_plugin.molecule.periodic import IMAGES
 
 MAX_WATERS = 300_000
 _WATERS_PER_CUBIC_ANGSTROM, _WATER_MOLARITY = 0.0334, 55.4
 _CLEARANCE, _ION_CLEARANCE, _NARROWEST = 2.8, 6.0, 32.0
 _DODECAHEDRON = np.array([[1, 0, 0], [0, 1, 0], [0.5, 0.5, 0.5**0.5]])
-_IMAGES = np.array(list(itertools.product((0, -1, 1), repeat=3)))
 
 
 class WaterBox:
@@ -40,7 +39,7 @@ class WaterBox:
         return self.box.diagonal() / 2 - (solute.min(0) + solute.max(0)) / 2
 
     def _images(self, solute: np.ndarray) -> np.ndarray:
-        return solute + self.centred(solute) + (_IMAGES @ self.box)[:, None]
+        return solute + self.centred(solute) + (IMAGES @ self.box)[:, None]
 
     def _clearance(self, solute: np.ndarray) -> np.ndarray:
         images = self._images(solute).reshape(-1, 3)

@@ -80,18 +80,21 @@ def _create(
         ) from error
 
 
-def _nonbonded(system: openmm.System) -> tuple[openmm.NonbondedForce, list[float]]:
-    """The force that holds the charges, and those."""
+def _nonbonded(system: openmm.System) -> openmm.NonbondedForce:
     for force in system.getForces():
         if isinstance(force, openmm.NonbondedForce):
-            rows = map(force.getParticleParameters, range(force.getNumParticles()))
-            return force, [row[0].value_in_unit(unit.elementary_charge) for row in rows]
+            return force
     raise InputError("the force field has no fixed charges; polarisable ones are not supported")
+
+
+def _charges(force: openmm.NonbondedForce) -> list[float]:
+    rows = map(force.getParticleParameters, range(force.getNumParticles()))
+    return [row[0].value_in_unit(unit.elementary_charge) for row in rows]
 
 
 def net_charge(force_field: app.ForceField, blueprint: Blueprint) -> int:
     """The solute's charge."""
-    return round(sum(_nonbonded(_create(force_field, blueprint, _RELAXING_CUTOFF))[1]))
+    return round(sum(_charges(_nonbonded(_create(force_field, blueprint, _RELAXING_CUTOFF)))))
 
 
 def _implicit_forces(system: openmm.System) -> list[int]:
@@ -121,9 +124,11 @@ def production_system(force_field: app.ForceField, blueprint: Blueprint) -> open
         constraints=app.HBonds,
     )
     if not _implicit_forces(system):
-        (nonbonded, charges), born = _nonbonded(system), openmm.GBSAOBCForce()
+        nonbonded, born = _nonbonded(system), openmm.GBSAOBCForce()
         for charge, sizes in zip(
-            charges, GBSAOBC2Force.getStandardParameters(blueprint.topology), strict=True
+            _charges(nonbonded),
+            GBSAOBC2Force.getStandardParameters(blueprint.topology),
+            strict=True,
         ):
             born.addParticle(charge, *sizes)
         born.setNonbondedMethod(born.CutoffNonPeriodic)
@@ -155,7 +160,7 @@ class Relaxer:
         )
         for index in reversed(_implicit_forces(system)):
             system.removeForce(index)
-        _nonbonded(system)[0].setReactionFieldDielectric(78.3)
+        _nonbonded(system).setReactionFieldDielectric(78.3)
         self._system, self._production, atoms = system, production, list(blueprint.topology.atoms())
         self._has_mass = [atom.element is not None for atom in atoms]
         self._holds = {

@@ -192,7 +192,7 @@ def _joined(protein: Molecule, molecules: list[list[_Companion]]) -> Molecule:
     """The protein's tables, then a token for each nucleotide and for each other atom."""
     old, found = protein.topology, list(itertools.chain(*molecules))
     taken = {*old.tokens.chain.tolist(), *(each.residue.first.chain for each in found)}
-    free = (each for each in chain_ids() if each not in taken)
+    free = chain_ids(taken)
     rows, token, start, residue = list[tuple](), [], len(old.atoms), len(old.tokens)
     for piece, run in enumerate(molecules, old.tokens.piece[-1] + 1):
         chain = run[0].residue.first.chain or next(free)

@@ -41,9 +41,9 @@ def place(
     return c + (offset[..., None] * axes(c - b, a - b)).sum(-2)
 
 
-def rigid_motions(points: np.ndarray, origin: np.ndarray | None = None) -> np.ndarray:
-    """Three shifts and three small turns about `origin` or the centre: (n, 3) to (3n, 6)."""
-    arms = points - (points.mean(0) if origin is None else origin)
+def rigid_motions(points: np.ndarray) -> np.ndarray:
+    """Three shifts and three small turns about the centre: (n, 3) to (3n, 6)."""
+    arms = points - points.mean(0)
     turns = np.cross(np.eye(3), arms[:, None]).swapaxes(1, 2)
     return np.concatenate([np.broadcast_to(np.eye(3), turns.shape), turns], 2).reshape(-1, 6)
 

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule.residues import CA
 
-_IMAGES = np.array(list(itertools.product((0, -1, 1), repeat=3)))
+IMAGES = np.array(list(itertools.product((0, -1, 1), repeat=3)))
 _BONDED, _RESIDUE_REACH, _TOUCHING = 4.3, 9.0, 8.0
 
 
@@ -42,7 +42,7 @@ def nearest_image(points: np.ndarray, others: KDTree, box: np.ndarray) -> tuple[
     Beyond touching, all distances count the same, so points with no contact stay where they are.
     """
     nearest = np.round(((others.mins + others.maxes) / 2 - points.mean(0)) @ np.linalg.inv(box))
-    shifts = np.vstack([np.zeros(3), (nearest + _IMAGES) @ box])
+    shifts = np.vstack([np.zeros(3), (nearest + IMAGES) @ box])
     gaps = others.query(points + shifts[:, None], distance_upper_bound=_TOUCHING)[0]
     means = np.minimum(gaps, _TOUCHING).mean(1)
     return means.min(), shifts[means.argmin()]

@@ -32,6 +32,12 @@ def inverted(topology: Topology, positions: np.ndarray) -> np.ndarray:
     return geometry.dihedral(topology.protein.to_slots(positions)[:, [C, N, CA, CB]]) > 0
 
 
+def peptide_atoms(topology: Topology) -> np.ndarray:
+    """The CA, C, N and CA of each peptide bond, (bonds, 4)."""
+    index, (this, following) = topology.protein.atom_index, topology.runs(2).T
+    return np.column_stack([index[this][:, [CA, C]], index[following][:, [N, CA]]])
+
+
 def count_overlaps(topology: Topology, positions: np.ndarray) -> int:
     """The number of overlaps in one frame."""
     pairs = KDTree(positions).query_pairs(_OVERLAP, output_type="ndarray")
@@ -46,9 +52,7 @@ def count_overlaps(topology: Topology, positions: np.ndarray) -> int:
 
 def assess(topology: Topology, frames: np.ndarray) -> Quality:
     """Count the faults in `frames`, (frames, atoms, 3)."""
-    this, following = topology.runs(2).T
-    index = topology.protein.atom_index
-    peptides = np.stack([index[this, CA], index[this, C], *index[following][:, [N, CA]].T], 1)
+    peptides, following = peptide_atoms(topology), topology.runs(2)[:, 1]
     nonproline = peptides[topology.protein.types[following] != residues.PROLINE]
     counts = np.zeros(4)
     for frame in frames:

@@ -3,7 +3,7 @@
 import itertools
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -15,11 +15,12 @@ SHORTEST_CHAIN, MAX_RESIDUES = 4, 1000
 _STAND_INS = {"B": "D", "Z": "E", "J": "L", "U": "C", "O": "K", "X": "A"}
 
 
-def chain_ids() -> Iterator[str]:
-    """A, B, ... z, ... 9, AA, AB and so on."""
+def chain_ids(taken: Collection[str] = ()) -> Iterator[str]:
+    """A, B, ... z, ... 9, AA, AB and so on, but for those that are `taken`."""
     symbols = string.ascii_uppercase + string.ascii_lowercase + string.digits
     for width in itertools.count(1):
-        yield from map("".join, itertools.product(symbols, repeat=width))
+        ids = map("".join, itertools.product(symbols, repeat=width))
+        yield from (each for each in ids if each not in taken)
 
 
 def check_length(n_residues: int, name: str) -> None:

@@ -120,8 +120,7 @@ def _stacked(trace: np.ndarray, piece: np.ndarray) -> np.ndarray:
 
 def _name_chains(firsts: list[Record], piece: np.ndarray) -> np.ndarray:
     """The given chain IDs; where there are none, a free one for each piece."""
-    given = {record.chain for record in firsts}
-    free = (each for each in chain_ids() if each not in given)
+    free = chain_ids({record.chain for record in firsts})
     starts = np.unique(piece, return_index=True)[1]
     return np.array([firsts[start].chain or next(free) for start in starts])[piece]
 

@@ -112,7 +112,7 @@ class Topology:
         pairs = self.atoms.token[self.bonds]
         return pairs[pairs[:, 0] != pairs[:, 1]]
 
-    @property
+    @cached_property
     def disulfides(self) -> np.ndarray:
         """Pairs of tokens that a sulfur-sulfur bond joins, (m, 2)."""
         return self.atoms.token[self.bonds[(self.atoms.element[self.bonds] == "S").all(1)]]
