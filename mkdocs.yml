@@ -19,6 +19,7 @@ validation:
   anchors: warn
 nav:
   - Home: index.md
-  - Guides: [usage.md, seeds.md, compare.md, modes.md]
+  - Tutorials: [seeds.md, compare.md, usage.md]
+  - Guides: [folding.md, modes.md]
   - Reference: [inputs.md, formats.md, api.md, plugins.md, training.md]
-  - Background: [method.md, benchmarks.md, model-card.md]
+  - Background: [method.md, benchmarks.md, model-card.md, architecture.md]

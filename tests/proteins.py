@@ -4,11 +4,15 @@ import functools
 from pathlib import Path
 
 import numpy as np
+import torch
 from openmm import app
+from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
 import eigenfold_plugin as ef
 from eigenfold_plugin import sources
+from eigenfold_plugin.model import trace as geometry
+from eigenfold_plugin.model.trunk import Prediction
 from eigenfold_plugin.molecule import quality
 from eigenfold_plugin.molecule.records import Record
 from eigenfold_plugin.molecule.sequence import from_sequence
@@ -121,3 +125,28 @@ def with_ligand(molecule, name, atoms, **changes):
         for atom, xyz in zip(atoms, places, strict=True)
     ]
     return records(molecule) + [each._replace(**changes) for each in added]
+
+
+def touching_copies():
+    """The records of two ubiquitins side by side."""
+    shift = next(
+        (x, 0, 0)
+        for x in np.arange(15, 40, 0.5)
+        if cdist(ubiquitin().positions, ubiquitin().positions + np.array([x, 0, 0])).min() > 1.0
+    )
+    return records(ubiquitin()) + records(ubiquitin(), shift, chain="B")
+
+
+def informed_prediction(trace, blur):
+    """What a trunk would say if it knew `trace` to within `blur` distance bins."""
+    trace = torch.from_numpy(trace).float()
+    n, targets = len(trace), geometry.pair_geometry(trace).nan_to_num()
+    place = geometry.distance_to_bin(targets[..., :1])
+    turn = torch.arange(geometry.N_DIHEDRAL_BINS) * 2 * np.pi / geometry.N_DIHEDRAL_BINS
+    return Prediction(
+        distance=-0.5 * ((torch.arange(geometry.N_DISTANCE_BINS) - place) / blur) ** 2,
+        direction=30 / blur**2 * targets[..., 1:],
+        dihedral=8 / blur * torch.cos(turn - geometry.dihedrals(trace)[:, None]),
+        single=torch.zeros(n, 1),
+        pair=torch.zeros(n, n, 1),
+    )

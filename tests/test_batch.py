@@ -73,8 +73,7 @@ def test_a_cluster_gives_each_target_the_frames_that_it_gets_alone(structures, t
         ]
         assert main(["sample", *map(str, arguments)]) == 2
     assert "2 written, 0 skipped, 1 failed" in capsys.readouterr().out
-    # Workers have fewer threads, which round differently.
     alone = ef.generate(structures / "c d.pdb", 4, seed=5)
     np.testing.assert_allclose(
-        ef.load(tmp_path / "out" / "c_d").positions, alone.positions, atol=0.1
+        ef.load(tmp_path / "out" / "c_d").positions, alone.positions, atol=1e-3
     )

@@ -3,7 +3,7 @@ import re
 
 from proteins import ROOT
 
-PAGES = ("usage", "inputs", "modes", "compare", "seeds")
+PAGES = ("usage", "folding", "inputs", "modes", "compare", "seeds")
 
 
 def test_the_python_in_the_manual_runs(tmp_path, monkeypatch):
@@ -14,6 +14,7 @@ def test_the_python_in_the_manual_runs(tmp_path, monkeypatch):
         for code in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL):
             exec(code, names)
     assert names["system"].getNumParticles() == 1231
+    assert "76 of 76" in names["target"].notices[0]
     assert len(names["scores"]) == len(names["again"]) == 50
     assert names["result"].metrics["rmsf_r"] > 0.9
     assert (tmp_path / "seeds" / "seed_2.state.xml").exists()

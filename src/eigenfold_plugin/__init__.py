@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from eigenfold_plugin.scoring import score as score
     from eigenfold_plugin.sources import read as read
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "generate": "api",

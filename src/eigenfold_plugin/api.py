@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import logging
 import numbers
-import os
 import secrets
 from importlib import metadata
 from pathlib import Path
@@ -15,7 +14,7 @@ from eigenfold_plugin import plugins, sources
 from eigenfold_plugin.ensemble import Ensemble
 from eigenfold_plugin.errors import EigenfoldError, InputError
 from eigenfold_plugin.generators.request import Request
-from eigenfold_plugin.model.library import Library
+from eigenfold_plugin.model.library import Choices, Library
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.loops import with_loops
 from eigenfold_plugin.molecule.topology import Molecule
@@ -28,10 +27,14 @@ MAX_TEMPERATURE = 3000.0
 _RECORDED_PACKAGES = ("eigenfold-plugin", "numpy", "scipy", "numba", "torch")
 
 
-def library(weights: str | os.PathLike[str] | None = None, progress: Progress = silent) -> Library:
-    """The networks in a folder of weights, or the shipped ones."""
+def library(
+    weights: sources.FilePath | None = None, progress: Progress = silent, **choices: str
+) -> Library:
+    """The networks in a folder of weights, or the shipped ones, with any other `Choices`."""
     find = functools.partial(plugins.installed().find, "embedder")
-    return Library(None if weights is None else Path(weights), find, progress)
+    return Library(
+        Choices(folder=None if weights is None else Path(weights), **choices), find, progress
+    )
 
 
 def checked_seed(seed: int | None) -> int:
@@ -50,6 +53,8 @@ def request(
     spring_law: str | None = None,
     weights: sources.FilePath | None = None,
     progress: Progress = silent,
+    atom_builder: str = "rotamers",
+    device: str = "auto",
 ) -> Request:
     """A job's settings, checked."""
     if not isinstance(n_samples, numbers.Integral) or n_samples < 1:
@@ -65,7 +70,7 @@ def request(
         spring_law=None
         if spring_law is None
         else plugins.installed().find("spring law", spring_law),
-        models=library(weights, progress),
+        models=library(weights, progress, atom_builder=atom_builder, device=str(device)),
         progress=progress,
     )
 
@@ -78,6 +83,11 @@ def check_size(molecule: Molecule, n_frames: int) -> None:
         raise InputError(
             f"{molecule.name}: the limit for a molecule of this size is {most:,} frames"
         )
+
+
+@functools.cache
+def _versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in _RECORDED_PACKAGES}
 
 
 def _superposed(ensemble: Ensemble, molecule: Molecule) -> np.ndarray:
@@ -102,7 +112,11 @@ def generate(
     generator: str = "eigenfold",
     temperature: float = 300.0,
     spring_law: str | None = None,
-    weights: str | os.PathLike[str] | None = None,
+    templates: sources.Several = (),
+    msa: sources.Several = (),
+    atom_builder: str = "rotamers",
+    weights: sources.FilePath | None = None,
+    device: str = "auto",
     progress: Progress = silent,
 ) -> Ensemble:
     """Make an all-atom ensemble from a structure or a sequence.
@@ -115,14 +129,19 @@ def generate(
         generator: "eigenfold", "gnm", "anm", or a plugin's.
         temperature: In K. Thermal motion grows with its square root, and 0 gives none.
         spring_law: A registered law to use in place of the learned springs.
+        templates: For a sequence: one or more structures of relatives, or of some of its domains.
+        msa: For a sequence: a file with an alignment of its relatives, or one for each chain.
+        atom_builder: What places missing atoms: "rotamers", or the slower "diffusion".
         weights: A folder from `eigenfold train`, whose networks replace the shipped ones.
+        device: Where ESM-2 and the trunk run: "cpu", "cuda", "cuda:N", or "auto" for CUDA if any.
         progress: Called with a stage's name and the share of it that is done.
 
     Raises:
         InputError: The source or a setting cannot be used.
     """
-    job = request(n_samples, seed := checked_seed(seed), temperature, spring_law, weights, progress)
-    run, molecule = plugins.installed().find("generator", generator), sources.read(source)
+    seed, run = checked_seed(seed), plugins.installed().find("generator", generator)
+    job = request(n_samples, seed, temperature, spring_law, weights, progress, atom_builder, device)
+    molecule = sources.read(source, templates=templates, msa=msa)
     check_size(molecule, n_samples)
     digest = molecule.digest
     if molecule.positions is not None:
@@ -146,9 +165,10 @@ def generate(
             "n_samples": job.n_samples,
             "temperature": job.temperature,
             "spring_law": spring_law,
+            "atom_builder": atom_builder,
         },
         "seed": seed,
-        "versions": {name: metadata.version(name) for name in _RECORDED_PACKAGES},
+        "versions": dict(_versions()),
         "weights": job.models.versions,
     }
     positions = _superposed(ensemble, molecule)

@@ -46,7 +46,7 @@ def _is_finished(
         record = json.loads((folder / "run.json").read_text("utf-8"))
         return (
             record["input"]["digest"] == molecule.digest
-            and record["settings"].items() <= settings.items()
+            and ({"atom_builder": "rotamers"} | record["settings"]).items() <= settings.items()
             and seed in (None, record["seed"])
         )
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
@@ -174,6 +174,7 @@ def _written(result: Ensemble | str, name: str, folder: Path, overwrite: bool) -
         summary += (
             f". Mean pLDDT: {confidence.plddt.mean():.0f}" + ", which is low" * confidence.is_low
         )
+        summary += "" if confidence.iptm is None else f". ipTM: {confidence.iptm:.2f}"
     return Outcome(name, folder, "written", summary=summary)
 
 
@@ -186,7 +187,9 @@ def generate_all(
     generator: str = "eigenfold",
     temperature: float = 300.0,
     spring_law: str | None = None,
+    atom_builder: str = "rotamers",
     weights: sources.FilePath | None = None,
+    device: str = "auto",
     cluster: Any = None,
     overwrite: bool = False,
     progress: Progress = silent,
@@ -200,14 +203,16 @@ def generate_all(
     Args:
         cluster: A Dask Client, cluster or scheduler's address. By default, this process.
         overwrite: Whether to make finished targets anew.
-        reading: Options of `read`, for a folder of structures.
+        reading: Options of `read`, which hold for every target.
     """
     settings = {
         "n_samples": n_samples,
         "generator": generator,
         "temperature": temperature,
         "spring_law": spring_law,
+        "atom_builder": atom_builder,
         "weights": weights,
+        "device": device,
     }
     targets = sources.targets(source, **reading)
     found = outcomes(

@@ -1,21 +1,51 @@
 """Compiled kernels, and running them on all cores."""
 
 import functools
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import numba
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 Vector = tuple[float, float, float]
 
-compiled = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
-_inlined = numba.njit(fastmath=True, error_model="numpy", forceinline=True)
+
+class _Kernel:
+    """A Numba function that is made at its first use, so that other jobs need not import Numba."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, function: Callable, **options: bool) -> None:
+        self._function, self._options, self._made = function, options, None
+
+    @property
+    def _dispatcher(self) -> Any:
+        with self._lock:
+            if self._made is None:
+                import numba
+
+                jit: Any = numba.njit
+                self._made = jit(
+                    self._function, fastmath=True, error_model="numpy", **self._options
+                )
+        return self._made
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Lets one kernel call another."""
+        return self._dispatcher._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._dispatcher(*arguments)
+
+
+compiled = functools.partial(_Kernel, cache=True, nogil=True)
+_inlined = functools.partial(_Kernel, forceinline=True)
 
 
 @_inlined
@@ -58,6 +88,8 @@ def one_blas_thread() -> Iterator[None]:
 
 def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Yield the jobs' results in order. Only a few jobs are drawn ahead, to keep memory flat."""
+    import numba
+
     n_threads: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
     with ThreadPoolExecutor(n_threads) as pool:
         running: deque[Future[T]] = deque()

@@ -1,13 +1,13 @@
 """How sure a prediction is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from eigenfold_plugin.metrics import tm_scale
 from eigenfold_plugin.molecule.topology import Topology
 
-LOW_PLDDT = 70.0
+LOW_PLDDT, LOW_IPTM = 70.0, 0.6
 MAX_ERROR = 31.75
 
 
@@ -20,22 +20,33 @@ class Confidence:
         pae: (n, n), the expected error of residue j in Å when the fold is aligned on residue i.
         pde: (n, n), the expected error of each CA distance in Å.
         resolved: (n,), the probability that an experiment would resolve the residue.
+        chain: (n,), each residue's chain, from 0.
     """
 
     plddt: np.ndarray
     pae: np.ndarray
     pde: np.ndarray
     resolved: np.ndarray
+    chain: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
     @property
     def is_low(self) -> bool:
         """Whether the mean pLDDT is under 70, where the fold itself is often wrong."""
         return bool(self.plddt.mean() < LOW_PLDDT)
 
+    def _tm(self, scored: np.ndarray) -> float:
+        shares = 1 / (1 + (self.pae / tm_scale(len(self.pae))) ** 2)
+        return float(shares.mean(1, where=scored).max())
+
     @property
     def ptm(self) -> float:
         """The TM-score that the aligned errors foresee."""
-        return float((1 / (1 + (self.pae / tm_scale(len(self.pae))) ** 2)).mean(1).max())
+        return self._tm(np.array(True))
+
+    @property
+    def iptm(self) -> float | None:
+        """The same with each chain scored when aligned on another; None for a single chain."""
+        return self._tm(self.chain != self.chain[:, None]) if self.chain.any() else None
 
 
 def b_factors(confidence: Confidence | None, topology: Topology) -> np.ndarray:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from eigenfold_plugin.confidence import Confidence, b_factors
+from eigenfold_plugin.molecule.chain_order import in_chain_order
 from eigenfold_plugin.molecule.topology import Topology
 
 if TYPE_CHECKING:
@@ -99,7 +100,8 @@ class Ensemble:
         """An OpenMM topology, ready for `Modeller.addHydrogens`, and each frame's positions."""
         from eigenfold_plugin.adapters.openmm import to_positions, to_topology
 
-        return to_topology(self.topology), [to_positions(frame) for frame in self.positions]
+        topology, atoms, _ = in_chain_order(self.topology)
+        return to_topology(topology), [to_positions(frame[atoms]) for frame in self.positions]
 
     def write(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write topology.pdb, ensemble.xtc, best.pdb and the rest of a run into `folder`."""

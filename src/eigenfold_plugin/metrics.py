@@ -4,6 +4,7 @@ Each function takes two (n, 3) arrays of matched CA positions in Å. Rows that a
 reference are left out. Rows that are NaN in the model count as misses, except in `rmsd`.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +18,7 @@ from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule import geometry
 
 LDDT_RADIUS, LDDT_TOLERANCES = 15.0, (0.5, 1.0, 2.0, 4.0)
+_TOTAL_SCORE, _HIGH_ACCURACY = (1, 2, 4, 8), (0.5, 1, 2, 4)
 _MAX_PAIRS = 90
 _N_REFITS = 12
 _STARTS_PER_LENGTH = 40
@@ -34,6 +36,7 @@ def _matched(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray, np.nda
     return model[both], reference[both], int(resolved.sum())
 
 
+@functools.lru_cache(maxsize=4)
 def _fragments(n: int) -> np.ndarray:
     """Masks of stretches of n, n/2, n/4 ... 4 points, from which the searches start."""
     masks = []
@@ -45,20 +48,50 @@ def _fragments(n: int) -> np.ndarray:
 
 
 def _search(model: np.ndarray, reference: np.ndarray, length: int) -> np.ndarray:
-    """Distances (fits, n) under many fits, each refitted on the points that it brings close.
+    """Square distances (fits, n) under many fits, each refitted on the points that it brings close.
 
-    The cutoffs are those of the TMscore program, so that the two find the same optima.
+    The cutoffs are those of the TMscore program, so that the two find the same optima. A fit's sums
+    and its square distances are both linear in a few products of each point's coordinates.
     """
-    chosen, tried = _fragments(len(model)), []
+    x, y = model - model.mean(0), reference - reference.mean(0)
+    products = np.column_stack(
+        [(x[:, :, None] * y[:, None]).reshape(-1, 9), x, y, np.ones(len(x)), (x**2 + y**2).sum(1)]
+    )
+    chosen, tried, seen = _fragments(len(x)), [], set[bytes]()
     cutoff = np.clip(tm_scale(length), 4.5, 8)
     for refit in range(_N_REFITS):
-        fitted = geometry.superpose(model, reference, chosen.astype(float))
-        tried.append(distances := geometry.distance(fitted, reference))
-        third = np.partition(distances, 2)[:, 2:3]
-        close = distances <= np.maximum(cutoff + (1 if refit else -1), third)
+        sums = chosen @ products
+        means = sums / sums[:, 15:16]
+        start, end = means[:, None, 9:12], means[:, None, 12:15]
+        rotation = geometry.nearest_rotation(means[:, :9].reshape(-1, 3, 3) - start.mT * end)
+        shift = end - start @ rotation
+        parts = -2 * rotation, 2 * shift @ rotation.mT, -2 * shift, shift @ shift.mT
+        factors = np.column_stack([*(each.reshape(len(sums), -1) for each in parts), means[:, 15]])
+        tried.append(squares := factors @ products.T)
+        close = squares <= (cutoff + (1 if refit else -1)) ** 2
+        few = np.flatnonzero(close.sum(1) < 3)
+        close[few] = squares[few] <= np.partition(squares[few], 2)[:, 2:3]
         # Most starts soon meet, and need following only once.
-        chosen = np.array(list({row.tobytes(): row for row in close}.values()))
+        rows = {key.tobytes(): row for row, key in enumerate(np.packbits(close, 1))}
+        chosen = close[[row for key, row in rows.items() if key not in seen]]
+        if not len(chosen):
+            break
+        seen.update(rows if refit else ())
     return np.concatenate(tried)
+
+
+def _tm_score(squares: np.ndarray, length: int) -> float:
+    scale = tm_scale(length) ** 2
+    return min(float((scale / (scale + squares)).sum(1).max() / length), 1.0)
+
+
+def _gdt(squares: np.ndarray, length: int, cutoffs: tuple[float, ...]) -> float:
+    return float(np.mean([(squares <= cutoff**2).sum(1).max() for cutoff in cutoffs]) / length)
+
+
+def _searched(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray, int]:
+    model, reference, length = _matched(model, reference)
+    return _search(model, reference, length), length
 
 
 def rmsd(model: ArrayLike, reference: ArrayLike) -> float:
@@ -73,25 +106,24 @@ def tm_scale(length: int) -> float:
 
 def tm_score(model: ArrayLike, reference: ArrayLike) -> float:
     """The TM-score (Zhang and Skolnick, 2004), normalised by the reference's length."""
-    model, reference, length = _matched(model, reference)
-    scale = tm_scale(length)
-    return float((1 / (1 + (_search(model, reference, length) / scale) ** 2)).sum(1).max() / length)
-
-
-def _gdt(model: ArrayLike, reference: ArrayLike, cutoffs: tuple[float, ...]) -> float:
-    model, reference, length = _matched(model, reference)
-    distances = _search(model, reference, length)
-    return float(np.mean([(distances <= cutoff).sum(1).max() for cutoff in cutoffs]) / length)
+    return _tm_score(*_searched(model, reference))
 
 
 def gdt_ts(model: ArrayLike, reference: ArrayLike) -> float:
     """The mean share of points that some fit brings within 1, 2, 4 and 8 Å."""
-    return _gdt(model, reference, (1, 2, 4, 8))
+    return _gdt(*_searched(model, reference), _TOTAL_SCORE)
 
 
 def gdt_ha(model: ArrayLike, reference: ArrayLike) -> float:
     """The mean share of points that some fit brings within 0.5, 1, 2 and 4 Å."""
-    return _gdt(model, reference, (0.5, 1, 2, 4))
+    return _gdt(*_searched(model, reference), _HIGH_ACCURACY)
+
+
+def all_scores(model: ArrayLike, reference: ArrayLike) -> tuple[float, ...]:
+    """The TM-score, GDT-TS, GDT-HA, lDDT and RMSD, from one search."""
+    found = _searched(model, reference)
+    shares = (_gdt(*found, cutoffs) for cutoffs in (_TOTAL_SCORE, _HIGH_ACCURACY))
+    return _tm_score(*found), *shares, lddt(model, reference), rmsd(model, reference)
 
 
 def _kept_distances(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -12,9 +12,8 @@ from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.model.library import Library
 from eigenfold_plugin.molecule import sequence
 from eigenfold_plugin.molecule.alignment import trace_on_sequence
-from eigenfold_plugin.molecule.topology import Topology
+from eigenfold_plugin.molecule.topology import Molecule, Topology
 
-_METRICS = (metrics.tm_score, metrics.gdt_ts, metrics.gdt_ha, metrics.lddt, metrics.rmsd)
 _TRACES_AT_ONCE = 50
 
 
@@ -63,7 +62,9 @@ def _elbos(structures: list[_Structure], models: Library) -> list[float]:
                 "be compared; score them apart, or leave the ELBO out"
             )
     sequence.check_length(len(first.trace), first.name)
-    folder = Folder(first.topology, models.predict(first.topology))
+    folder = Folder(
+        first.topology, models.predict(Molecule(name=first.name, topology=first.topology))
+    )
     traces = torch.from_numpy(np.stack([each.trace for each in structures]))
     return torch.cat([folder.elbo(batch) for batch in traces.split(_TRACES_AT_ONCE)]).tolist()
 
@@ -73,6 +74,7 @@ def score(
     reference: sources.Source | None = None,
     elbo: bool = True,
     weights: str | os.PathLike[str] | None = None,
+    device: str = "auto",
 ) -> list[Score]:
     """Score structures, or each frame of ensembles and run folders.
 
@@ -82,6 +84,7 @@ def score(
             those of the reference that a structure lacks count against it.
         elbo: Whether to compute the ELBO, which needs ESM-2 and one sequence for all structures.
         weights: A folder from `eigenfold train`, whose networks replace the shipped ones.
+        device: As for `generate`.
     """
     found = [each for source in structures for each in _structures(source)]
     if not found or (reference is None and not elbo):
@@ -94,8 +97,8 @@ def score(
             model = trace_on_sequence(
                 each.topology, each.trace, letters, f"{each.name} and {truth.name}"
             )
-            row += (metric(model, truth.trace) for metric in _METRICS)
-    elbos = _elbos(found, library(weights)) if elbo else [None] * len(found)
+            row += metrics.all_scores(model, truth.trace)
+    elbos = _elbos(found, library(weights, device=device)) if elbo else [None] * len(found)
     return [
         Score(each.name, value, *row)
         for each, value, row in zip(found, elbos, against, strict=True)

@@ -12,12 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from eigenfold_plugin.adapters import mdanalysis
 from eigenfold_plugin.ensemble import Ensemble, load
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io import predictions, sequences, structures, text
+from eigenfold_plugin.io.alignments import parse_alignment
 from eigenfold_plugin.io.assemblies import assembled
+from eigenfold_plugin.io.mmcif import parse_mmcif
 from eigenfold_plugin.molecule import naming, residues
+from eigenfold_plugin.molecule.homologues import with_relatives
 from eigenfold_plugin.molecule.loops import find_loops
 from eigenfold_plugin.molecule.prediction import with_confidence
 from eigenfold_plugin.molecule.records import Contents
@@ -28,6 +30,8 @@ from eigenfold_plugin.molecule.topology import Molecule
 Source = Any
 """A sequence, a path, a Universe or AtomGroup, an OpenMM Modeller or PDBFile, or an Ensemble."""
 FilePath = str | os.PathLike[str]
+Several = Any
+"""One source, or a list of them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +43,7 @@ class Options:
         frame: Which frame or model, from 0; negative counts from the end.
         assembly: The biological assembly to build, such as "1".
         select: An MDAnalysis selection of the atoms to read.
-        keep: Names of residues to keep though they look like solvent or additives.
+        keep: Names of residues to keep as they are: solvent, additives or modified amino acids.
         drop: Names of residues to leave out.
         sequence: The chains' whole sequences or a FASTA file, for loops that the file is silent on.
         loops: Whether to build missing loops.
@@ -77,21 +81,21 @@ def _is_typed_sequence(source: Source) -> bool:
 
 def _file_contents(path: Path, options: Options) -> Contents:
     reader = structures.READERS.get(text.suffix(path))
-    if reader and options.trajectory is None and not options.frame:
-        return reader(path)
+    contents = reader(path) if reader else None
+    if contents and options.trajectory is None and not options.frame:
+        return contents
+    from eigenfold_plugin.adapters import mdanalysis
+    from eigenfold_plugin.io.universes import open_universe
+
     trajectory = None if options.trajectory is None else Path(options.trajectory).expanduser()
-    universe, frame = structures.open_universe(path, trajectory), options.frame or 0
+    universe, frame = open_universe(path, trajectory, contents), options.frame or 0
     with structures.reading(trajectory or path):
         count = len(universe.trajectory)
         if not isinstance(frame, numbers.Integral) or not -count <= frame < count:
             raise InputError(f"{trajectory or path} has {count:,} frame(s), so no frame {frame}")
         universe.trajectory[frame]
     moved = mdanalysis.from_mdanalysis(universe, str(path))
-    return (
-        dataclasses.replace(reader(path), records=moved.records, cell=moved.cell)
-        if reader
-        else moved
-    )
+    return dataclasses.replace(contents or moved, records=moved.records, cell=moved.cell)
 
 
 def contents_of(source: Source, options: Options) -> tuple[str, Contents]:
@@ -103,6 +107,8 @@ def contents_of(source: Source, options: Options) -> tuple[str, Contents]:
     if options.trajectory is not None or options.frame is not None:
         raise InputError(f"a trajectory or a frame goes with a file, not with a {name}")
     if is_universe(source):
+        from eigenfold_plugin.adapters import mdanalysis
+
         return name, mdanalysis.from_mdanalysis(source, name)
     if hasattr(source, "getTopology") and hasattr(source, "getPositions"):
         from eigenfold_plugin.adapters.openmm import from_openmm
@@ -125,6 +131,8 @@ def _chosen_rows(contents: Contents, options: Options, name: str) -> np.ndarray:
     rows = np.flatnonzero([record.residue not in drop for record in records])
     if options.select is None or not records:
         return rows
+    from eigenfold_plugin.adapters import mdanalysis
+
     universe = mdanalysis.universe_of(records)
     universe.load_new(np.array([record.position for record in records], np.float32))
     return np.intersect1d(rows, mdanalysis.select(universe.atoms, options.select).indices)
@@ -139,7 +147,7 @@ def _whole_sequences(
         texts = (
             [str(given)]
             if _is_typed_sequence(given)
-            else sequences.read_sequences(Path(given)).values()
+            else [each.sequence for each in sequences.read_sequences(Path(given))]
         )
         wholes = [each for entry in texts for each in letters_of(entry, "the given sequence")[0]]
         return dict.fromkeys(chains.tolist(), wholes)
@@ -149,12 +157,6 @@ def _whole_sequences(
         return "".join(residues.LETTERS[residues.NAMES.index(each or "ALA")] for each in parents)
 
     return {chain: [letters(names)] for chain, names in contents.sequences.items() if names}
-
-
-def named(atoms: Source, name: str) -> Molecule:
-    """The current frame of a Universe or AtomGroup, under a name of the caller's."""
-    contents = mdanalysis.from_mdanalysis(atoms, name)
-    return from_records(contents.records, name, contents.cell)
 
 
 def _structure(source: Source, options: Options) -> Molecule:
@@ -195,12 +197,12 @@ def _typed(letters: str) -> Molecule:
         raise InputError(f"{letters[:30]!r} is no file or folder, and no valid {error}") from None
 
 
-def _from_file(sequence: str, path: Path, name: str) -> Molecule:
-    molecule = from_sequence(sequence, f"{path}: {name}")
-    if text.suffix(path) not in sequences.ALIGNMENTS:
-        return molecule
-    notice = "Took the alignment's first sequence; the model does not use its other rows."
-    return dataclasses.replace(molecule, notices=(*molecule.notices, notice))
+def _from_file(entry: sequences.Entry, path: Path) -> Molecule:
+    molecule = from_sequence(entry.sequence, f"{path}: {entry.name}")
+    names = [f"number {count}" for count in range(1, len(entry.templates) + 1)]
+    contents = map(parse_mmcif, entry.templates, (f"{path}: template {name}" for name in names))
+    given = [from_records(each.records, name) for each, name in zip(contents, names, strict=True)]
+    return with_relatives(molecule, given, entry.alignments, may_miss=True)
 
 
 def _structure_files(folder: Path) -> list[Path]:
@@ -216,9 +218,8 @@ def is_batch(source: Source) -> bool:
     return isinstance(source, str | os.PathLike) and text.suffix(Path(source)) in (".csv", ".tsv")
 
 
-def targets(source: Source, **options: Any) -> dict[str, Callable[[], Molecule]]:
-    """Each target in `source` by name, as a function that parses it."""
-    how, found = Options(**options), dict[str, Callable[[], Molecule]]()
+def _targets(source: Source, how: Options) -> dict[str, Callable[[], Molecule]]:
+    found: dict[str, Callable[[], Molecule]] = {}
     if isinstance(source, Molecule):
         found[source.name] = lambda: source
     elif isinstance(source, Ensemble):
@@ -240,17 +241,39 @@ def targets(source: Source, **options: Any) -> dict[str, Callable[[], Molecule]]
         structures.check_file(path, (*structures.SUFFIXES, *sequences.SUFFIXES))
         if text.suffix(path) not in sequences.SUFFIXES:
             return {text.stem(path): functools.partial(_structure, path, how)}
-        for name, sequence in sequences.read_sequences(path).items():
-            found[name] = functools.partial(_from_file, sequence, path, name)
+        for entry in sequences.read_sequences(path):
+            found[entry.name] = functools.partial(_from_file, entry, path)
     if changed := [key for key, value in vars(how).items() if value != getattr(Options, key)]:
         raise InputError(f"the option {changed[0]!r} is for reading a structure file or object")
     return found
 
 
+def _listed(given: Several) -> list:
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
+
+
+def targets(
+    source: Source, *, templates: Several = (), msa: Several = (), **options: Any
+) -> dict[str, Callable[[], Molecule]]:
+    """Each target in `source` by name, as a function that parses it."""
+    found = _targets(source, Options(**options))
+    known = [read(each) for each in _listed(templates)]
+    paths = (Path(each).expanduser() for each in _listed(msa))
+    alignments = [parse_alignment(text.read_text(path), str(path)) for path in paths]
+    if not known and not alignments:
+        return found
+
+    def conditioned(parse: Callable[[], Molecule]) -> Molecule:
+        return with_relatives(parse(), known, alignments)
+
+    return {name: functools.partial(conditioned, parse) for name, parse in found.items()}
+
+
 def read(source: Source, **options: Any) -> Molecule:
     """Parse an input that holds one target. Any function here takes the result as its source.
 
-    The keyword arguments are the attributes of `Options`.
+    The keyword arguments are the attributes of `Options` for a structure, and for a sequence
+    `templates` and `msa`, as in `generate`.
     """
     found = targets(source, **options)
     if len(found) != 1:

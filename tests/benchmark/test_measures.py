@@ -2,13 +2,26 @@ import gzip
 import json
 import shutil
 
+import numpy as np
 import pytest
-from proteins import UBIQUITIN, pdb_text, records, ubiquitin, write_data
+from proteins import (
+    UBIQUITIN,
+    helix,
+    informed_prediction,
+    moved_rigidly,
+    pdb_text,
+    records,
+    touching_copies,
+    ubiquitin,
+    with_ligand,
+    write_data,
+)
 
 import eigenfold_plugin as ef
-from eigenfold_plugin.benchmark import analysis, seeds, setting, speed
+from eigenfold_plugin.benchmark import analysis, complexes, seeds, setting, speed, table
 from eigenfold_plugin.cli import main
 from eigenfold_plugin.model.library import Library
+from eigenfold_plugin.molecule.structure import from_records
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -49,12 +62,68 @@ def test_flexibility_sees_a_wrong_amplitude(measure, tmp_path):
     assert figures["RMSF over MD's, median"] < 0.6
 
 
-def test_the_atom_model_beats_its_ablation(measure):
+def test_both_atom_builders_beat_the_ablation(measure):
     figures = measure("atoms", UBIQUITIN.parent)
-    with_it, without = (
-        figures[f"{each} the atom model: N, C, O RMSD (Å)"] for each in ("With", "Without")
+    *trained, plain = (
+        figures[f"From CA atoms, {each}: N, C, O RMSD (Å)"]
+        for each in ("rotamers", "diffusion", "no network")
     )
-    assert with_it < 0.3 < without
+    assert max(trained) < 0.6 < plain
+
+
+def test_dockq_is_one_for_the_truth_and_falls_as_a_chain_leaves():
+    dimer = from_records(touching_copies(), "")
+    native = dimer.topology.to_slots(dimer.positions)[:, :14]
+    leaving = (np.arange(152) >= 76)[:, None, None] * np.array([1.0, 0, 0])
+    scores = [
+        complexes.dockq(moved_rigidly(native + k * leaving, 0), native, 76) for k in (0, 3, 40)
+    ]
+    assert scores[0] == pytest.approx(1)
+    assert 0.8 > scores[1] > 0.23 > 0.03 > scores[2]
+
+
+def test_dimers_templates_and_alignments_are_scored_on_a_folder(measure, monkeypatch, tmp_path):
+    dimer, (sequence,) = from_records(touching_copies(), ""), ubiquitin().topology.sequences
+    (folder := tmp_path / "in").mkdir()
+    (folder / "a.pdb").write_text(pdb_text(touching_copies()))
+    (folder / "a.a3m").write_text(f">q\n{sequence}\n>r\nWW{sequence[2:]}\n")
+
+    def predict(_, molecule):
+        n, is_helped = len(molecule.topology.tokens), molecule.templates or molecule.msa is not None
+        return informed_prediction(
+            dimer.trace[:n] * (1 if is_helped or n > 76 else [1, 1, 0.4]), 1.0
+        )
+
+    monkeypatch.setattr(Library, "predict", predict)
+    assert measure("dimers", folder)["All: DockQ, mean"] > 0.5
+    for name, title in (("templates", "The true structure"), ("alignments", "An alignment")):
+        figures = measure(name, folder, "--limit", 1)
+        assert figures[f"{title}: TM-score without"] < 0.8 < figures[f"{title}: TM-score with"]
+
+
+def test_a_ligand_that_leaves_is_noticed(measure, monkeypatch, tmp_path):
+    (tmp_path / "a.pdb").write_text(pdb_text(with_ligand(helix(), "MOL", ("C1", "O1"))))
+    name, real = (
+        "a: the worst ligand is in contact and free of overlap (%)",
+        setting.Setting.generate,
+    )
+    assert measure("systems", tmp_path)[name] >= 95
+
+    def leaving(*arguments):
+        (ensemble := real(*arguments)).positions[::2, -2:] += 30
+        return ensemble
+
+    monkeypatch.setattr(setting.Setting, "generate", leaving)
+    assert 45 <= measure("systems", tmp_path)[name] <= 50
+
+
+def test_the_table_times_both_routes_beside_a_peer(measure, monkeypatch):
+    pytest.importorskip("prody")
+    monkeypatch.setattr(table, "_JOBS", {"anm": (*table._JOBS["anm"][:2], ["prody", "absent"])})
+    record = measure("table", UBIQUITIN, "--limit", 1)
+    ((job, size, api, memory, _, peer, command, *_),) = record["rows"]
+    assert (job, size, peer) == ("20 ANM modes", 60, "prody")
+    assert min(api, memory, command) > 0
 
 
 def test_folding_is_scored_on_the_resolved_residues(measure, tmp_path):

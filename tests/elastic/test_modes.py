@@ -3,15 +3,14 @@ import pytest
 from proteins import ubiquitin
 
 from eigenfold_plugin.api import library
-from eigenfold_plugin.benchmark.analysis import heap_of_copies
+from eigenfold_plugin.benchmark.sizes import resized
 from eigenfold_plugin.elastic import laws
 from eigenfold_plugin.elastic.modes import lowest_modes
 from eigenfold_plugin.elastic.network import ElasticNetwork
-from eigenfold_plugin.molecule.structure import from_records
 
 
 def heap(n_residues):
-    return from_records(heap_of_copies(ubiquitin(), n_residues), "heap")
+    return resized(ubiquitin().with_trace(ubiquitin().trace), n_residues)
 
 
 def assert_as_by_diagonalising(network, n_zero):
@@ -31,7 +30,8 @@ def assert_as_by_diagonalising(network, n_zero):
         (laws.anm, 150, 6),
         (laws.anm, 500, 6),
         (laws.gnm, 76, 1),
-        (laws.gnm, 1500, 1),
+        (laws.gnm, 500, 1),
+        (lambda each: laws.gnm(each, 14), 1500, 1),
     ],
 )
 def test_every_solver_gives_the_dense_answer(law, n_residues, n_zero):
@@ -49,6 +49,13 @@ def test_a_long_chain_has_rouse_modes():
     modes = lowest_modes(ElasticNetwork(n_nodes=4000, pairs=pairs, stiffness=np.ones(3999)), 5)
     expected = 4 * np.sin(np.pi * np.arange(1, 6) / 8000) ** 2
     np.testing.assert_allclose(modes.eigenvalues, expected, rtol=1e-5)
+
+
+def test_a_ring_has_each_of_its_modes_twice():
+    pairs = (np.arange(600)[:, None] + [0, 1]) % 600
+    modes = lowest_modes(ElasticNetwork(n_nodes=600, pairs=pairs, stiffness=np.ones(600)), 12)
+    expected = 4 * np.sin(np.pi * np.repeat(np.arange(1, 7), 2) / 600) ** 2
+    np.testing.assert_allclose(modes.eigenvalues, expected, rtol=1e-6)
 
 
 def test_equal_modes_of_an_exactly_symmetric_network_are_all_found():

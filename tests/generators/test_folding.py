@@ -2,7 +2,8 @@ import huggingface_hub
 import numpy as np
 import pytest
 import torch
-from proteins import ROOT, UBIQUITIN, amber_system, assert_sound, ubiquitin
+from proteins import ROOT, UBIQUITIN, amber_system, assert_sound, informed_prediction, ubiquitin
+from scipy.spatial.distance import cdist
 
 import eigenfold_plugin as ef
 from eigenfold_plugin.confidence import Confidence
@@ -70,6 +71,53 @@ def test_even_guessed_folds_are_sound_and_run_in_openmm(guessing, sequence):
     topology, frames = ensemble.to_openmm()
     assert amber_system(topology, frames[0])[1].getNumParticles() > len(ensemble.best)
     assert ("interface is a guess" in " ".join(ensemble.notices)) == (":" in str(sequence))
+
+
+def test_a_template_gives_its_fold_whatever_the_language_model_says(guessing):
+    alone, helped = (
+        ef.generate(FASTA, 3, seed=0, temperature=0, templates=each) for each in ([], UBIQUITIN)
+    )
+    scores = [ef.metrics.tm_score(x.ranked().traces[0], ubiquitin().trace) for x in (alone, helped)]
+    assert scores[0] < 0.4 < 0.8 < scores[1]
+
+
+def test_an_alignment_is_read_through_its_rows_too(guessing, monkeypatch, tmp_path):
+    read, embed = [], embedder.EsmEmbedder.__call__
+    monkeypatch.setattr(embedder.EsmEmbedder, "__call__", lambda *a: read.append(a[1]) or embed(*a))
+    (tmp_path / "a.a3m").write_text(">q\nMKPLAWGHFY\n>r\nMRP-SWGHYY\n")
+    assert_sound(ef.generate(tmp_path / "a.a3m", 2, seed=0))
+    assert read == ["MKPLAWGHFY", "MRPLSWGHYY"]
+
+
+def test_chains_that_the_trunk_lays_over_each_other_or_far_apart_just_touch(monkeypatch):
+    (sequence,), trace = ubiquitin().topology.sequences, ubiquitin().trace
+    for shift in (1, 45):
+        prediction = informed_prediction(np.vstack([trace, trace + shift / 3**0.5]), 1.0)
+        prediction.distance[:76, 76:] /= 400
+        prediction.distance[76:, :76] /= 400
+        prediction.direction[:76, 76:] = prediction.direction[76:, :76] = 0
+        monkeypatch.setattr(Library, "predict", lambda *_, known=prediction: known)
+        ensemble = ef.generate(f"{sequence}:{sequence}", 1, seed=0, temperature=0)
+        assert 2.5 < cdist(*ensemble.best.reshape(2, -1, 3)).min() < 4.5
+        assert ef.metrics.rmsd(ensemble.traces[0, 76:], trace) < 1
+
+
+def test_iptm_sees_only_the_errors_between_chains():
+    chain = np.arange(60) // 30
+    ones, apart = np.ones(60), 1.0 * (chain != chain[:, None])
+    sure, unsure = (
+        Confidence(plddt=ones, pae=pae, pde=pae, resolved=ones, chain=chain)
+        for pae in (30 * (1 - apart), 30 * apart)
+    )
+    assert (sure.iptm, sure.ptm, unsure.iptm) == pytest.approx((1, 0.5, 0), abs=0.01)
+
+
+def test_the_diffusion_builder_makes_sound_frames_too(knowing):
+    own, usual = (
+        ef.generate(FASTA, 3, seed=0, atom_builder=each) for each in ("diffusion", "rotamers")
+    )
+    assert_sound(own)
+    assert "diffusion" in own.provenance["weights"].keys() - usual.provenance["weights"].keys()
 
 
 def test_a_doubtful_fold_says_so(monkeypatch, vague):

@@ -101,7 +101,7 @@ def test_a_failed_write_leaves_things_as_they_were(tmp_path, ensemble, monkeypat
         ("ensemble.xtc", lambda content: content[: len(content) // 2], "damaged"),
         ("tables.npz", lambda content: content[:99], "damaged"),
         ("run.json", lambda _: b"[]", "damaged"),
-        ("run.json", lambda content: content.replace(b'version": 2', b'version": 99'), "newer"),
+        ("run.json", lambda content: content.replace(b'version": 3', b'version": 99'), "newer"),
     ],
 )
 def test_a_damaged_run_is_refused(tmp_path, ensemble, name, damage, cause):

@@ -30,24 +30,6 @@ def test_a_table_without_sequences_says_which_column_it_needs(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "chains"),
-    [
-        ("a.a3m", ">ss_pred\nCCHHHHCC\n>q\nMKVL\nAGHW\n>hit\nMKaaV-AGHW\n\0", ["MKVLAGHW"]),
-        ("a.a3m", "#4,4\t2,1\n>q\tr\nMKVLAGHW\n>hit\nMK--AGHW\n", ["MKVL", "MKVL", "AGHW"]),
-        ("a.afa", ">q\nMK--VLAGHW\n>hit\nMKAAV-AGHW\n", ["MKVLAGHW"]),
-        (
-            "a.sto",
-            "# STOCKHOLM 1.0\nq MK..VL\nhit MKaaV-\n#=GC RF xx..xx\n\nq AGHW\nhit AGHW\n//\n",
-            ["MKVLAGHW"],
-        ),
-    ],
-)
-def test_an_alignment_gives_its_query_and_says_so(tmp_path, name, content, chains):
-    assert parsed(tmp_path / name, content) == {"q": chains}
-    assert "other rows" in sources.read(tmp_path / name).notices[0]
-
-
-@pytest.mark.parametrize(
     "job",
     [
         {

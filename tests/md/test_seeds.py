@@ -204,6 +204,14 @@ def test_a_ligand_needs_its_force_field(tmp_path):
     (seed,) = ef.md_seeds(frames, 1, force_field=["amber14", tmp_path / "methanol.xml"])
     assert len(list(seed.topology.residues())[-1]) == 6
 
+    # A generator supplies the template late, so the hydrogens must be the input's own.
+    field = app.ForceField("amber14-all.xml")
+    field.registerTemplateGenerator(lambda own, _: not own.loadFile(str(tmp_path / "methanol.xml")))
+    protonated = ef.generate(app.Modeller(seed.topology, seed.positions), 3, seed=0)
+    assert ef.md_seeds(protonated, 1, force_field=field)[0].topology.getNumAtoms() == len(
+        seed.positions
+    )
+
 
 def test_the_written_script_runs_each_seed_once(seeds, tmp_path, monkeypatch, capsys):
     seeds.write(tmp_path)

@@ -30,7 +30,10 @@ def test_the_forward_pass_matches_transformers(tmp_path, int8):
     expected = reference.esm(tokens, torch.ones_like(tokens), output_attentions=True)
 
     maps = []
-    hidden = esm.Esm2(tmp_path, int8=int8)(SEQUENCE, lambda _, attention: maps.append(attention))
+    fresh, cached = (esm.Esm2(tmp_path, int8=int8, cache=tmp_path / "cache") for _ in range(2))
+    hidden = fresh(SEQUENCE, lambda _, attention: maps.append(attention))
+    np.testing.assert_array_equal(cached(SEQUENCE, lambda *_: None), hidden)
+    assert (tmp_path / "cache").exists() == int8
     tolerance = 0.2 if int8 else 1e-4
     np.testing.assert_allclose(hidden, expected.last_hidden_state[0, 1:-1], atol=tolerance)
     attention = torch.cat(expected.attentions)[..., 1:-1, 1:-1]

@@ -5,17 +5,19 @@ import types
 import numpy as np
 import pytest
 import torch
-from proteins import UBIQUITIN, helix, ubiquitin, write_data
+from proteins import UBIQUITIN, helix, pdb_text, touching_copies, ubiquitin, write_data
 
 import eigenfold_plugin as ef
+from eigenfold_plugin.api import library
 from eigenfold_plugin.cli import main
 from eigenfold_plugin.elastic.network import BOLTZMANN
-from eigenfold_plugin.model.atoms import AtomModel
 from eigenfold_plugin.model.embedder import Projection
 from eigenfold_plugin.model.springs import SpringModel, graph, network_of
+from eigenfold_plugin.model.trunk import Trunk
 from eigenfold_plugin.training import recipes
-from eigenfold_plugin.training.chains import Chain, read_atlas
+from eigenfold_plugin.training.chains import KINDS, Chain, read_chains
 from eigenfold_plugin.training.feature_cache import FeatureCache
+from eigenfold_plugin.training.simulations import read_atlas
 from eigenfold_plugin.training.springs import predicted_rmsf
 
 TINY_TRUNK = (
@@ -26,7 +28,7 @@ TINY_TRUNK = (
 
 def knowing_embedder(sequence):
     """Features that give away ubiquitin's distances, whatever the sequence."""
-    trace = torch.from_numpy(ubiquitin().trace).float()
+    trace = torch.from_numpy(np.resize(ubiquitin().trace, (len(sequence) or 76, 3))).float()
     distance = torch.cdist(trace, trace)[..., None]
     return ef.Embedding(trace / 10, torch.tanh((distance - torch.arange(4, 36, 4)) / 4))
 
@@ -87,13 +89,47 @@ def test_springs_learn_and_short_runs_add_up(train, tmp_path, capsys):
     assert own.provenance["weights"]["springs"] != shipped.provenance["weights"]["springs"]
 
 
-def test_the_atom_model_learns_from_a_folder_of_structures(train, tmp_path):
-    assert train("atoms", "--data", UBIQUITIN.parent, "--from-scratch", "--steps", 60) == 0
-    own, shipped = (
-        AtomModel.load(each).guess(ubiquitin().topology, ubiquitin().trace)
-        for each in (tmp_path / "weights", None)
+@pytest.mark.parametrize(("recipe", "name"), [("atoms", "rotamers"), ("diffusion", "diffusion")])
+def test_the_atom_builders_learn_from_a_folder_of_structures(train, tmp_path, recipe, name):
+    topology, errors = ubiquitin().topology, []
+    for options in (("--from-scratch", "--steps", 1), ("--steps", 90, "--rate", 0.01)):
+        assert train(recipe, "--data", UBIQUITIN.parent, *options) == 0
+        slots = topology.to_slots(topology.on_centres(ubiquitin().trace))
+        library(tmp_path / "weights", atom_builder=name).place(
+            topology, slots, np.random.default_rng(0)
+        )
+        errors.append(
+            np.linalg.norm(topology.from_slots(slots) - ubiquitin().positions, axis=1).mean()
+        )
+    assert errors[1] < 0.8 * errors[0]
+
+
+def test_springs_learn_from_a_users_own_simulation(train, tmp_path, ensemble):
+    ensemble.write(tmp_path / "md")
+    (tmp_path / "md" / "ensemble.xtc").rename(tmp_path / "md" / "best_1.xtc")
+    (chain,) = read_atlas(tmp_path / "md")
+    np.testing.assert_allclose(chain.rmsf_of(chain.molecule()), ensemble.rmsf, atol=0.03)
+    assert train("springs", "--data", tmp_path / "md", "--steps", 2) == 0
+
+
+def test_a_folder_gives_dimers_and_alignments_and_the_trunk_trains_on_them(
+    train, tmp_path, registry
+):
+    (folder := tmp_path / "own").mkdir()
+    (folder / "a.pdb").write_text(pdb_text(touching_copies()))
+    (folder / "a.a3m").write_text(
+        f">q\n{(s := ubiquitin().topology.sequences[0])}\n>r\nWW{s[2:]}\n"
     )
-    assert np.cos(own.turns - shipped.turns)[:-1].mean() > 0.85
+    kinds = [each.kind for each in read_chains(folder, KINDS)]
+    assert kinds == ["single", "aligned", "single", "aligned", "dimer"]
+    hook = ef.hookimpl(lambda: {"knowing": lambda _: knowing_embedder})
+    registry.register(types.SimpleNamespace(eigenfold_embedders=hook), "test")
+    own = "--embedder", "knowing", "--data", folder
+    assert train("features", *own) == 0
+    assert train("trunk", *own, "--from-scratch", "--config", TINY_TRUNK, "--steps", 10) == 0
+    trunk = Trunk.load(tmp_path / "weights")
+    for layer in (trunk.interface_in, trunk.msa_module.pair_in, trunk.template_embedder.out):
+        assert layer.weight.abs().max() > 0
 
 
 def test_the_projection_keeps_the_map_that_knows_distances(train, tmp_path, monkeypatch):
@@ -142,12 +178,12 @@ def test_a_plugins_embedder_trains_a_whole_model(train, tmp_path, registry, caps
 
 
 def test_the_cache_stops_at_its_cap_and_gives_back_what_it_took(tmp_path):
-    cache, sequences = FeatureCache(tmp_path, "key"), ["AAAA", "CCCC", "DDDD"]
+    cache, sequences = FeatureCache(tmp_path, "key"), ["A" * 76, "C" * 76, "D" * 76]
     cache.fill(sequences, knowing_embedder, max_bytes=100_000)
     kept = [each for each in sequences if each in cache]
     assert len(kept) == 2
     np.testing.assert_allclose(
-        cache.read(kept[0], slice(3, 9)).pair, knowing_embedder("").pair[3:9, 3:9], atol=0.04
+        cache.read(kept[0], np.arange(3, 9)).pair, knowing_embedder("").pair[3:9, 3:9], atol=0.04
     )
 
 

@@ -6,19 +6,10 @@ from collections.abc import Sequence
 import MDAnalysis
 import numpy as np
 from MDAnalysis.coordinates.memory import MemoryReader
-from MDAnalysis.lib.mdamath import triclinic_vectors
 
 from eigenfold_plugin.errors import InputError, one_line
-from eigenfold_plugin.molecule.records import Cell, Contents, Record
+from eigenfold_plugin.molecule.records import Contents, Record, cell_of
 from eigenfold_plugin.molecule.topology import Topology
-
-
-def cell_of(dimensions: np.ndarray | None, *, is_box: bool) -> Cell | None:
-    """The cell with three lengths and three angles, unless they are a placeholder."""
-    if dimensions is None or min(dimensions[:3]) <= 1:
-        return None
-    vectors = triclinic_vectors(dimensions, dtype=np.float64)
-    return Cell(vectors, is_box) if np.linalg.det(vectors) > 0 else None
 
 
 def _records(atoms: MDAnalysis.AtomGroup) -> list[Record]:

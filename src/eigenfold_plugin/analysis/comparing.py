@@ -21,7 +21,7 @@ from eigenfold_plugin.analysis.trajectories import EnsembleFrames, Frames, Unive
 from eigenfold_plugin.ensemble import Ensemble, load
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io import text
-from eigenfold_plugin.io.structures import open_universe
+from eigenfold_plugin.io.universes import open_universe
 from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.progress import Progress, silent
 

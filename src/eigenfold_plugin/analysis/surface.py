@@ -10,6 +10,7 @@ from eigenfold_plugin.molecule.topology import Topology
 _PROBE, _LEAST_AREA, _N_POINTS = 2.8, 2.0, 256
 _RADII = {"C": 1.7, "N": 1.55, "O": 1.52}
 _OTHER_RADIUS, _CLOSE = 1.8, 4.2
+_FURTHEST = 2 * (_OTHER_RADIUS + _PROBE)
 
 
 def _spiral(count: int) -> np.ndarray:
@@ -27,19 +28,28 @@ def _add_areas(
     points: np.ndarray,
     areas: np.ndarray,
 ) -> None:
-    """Add each atom's open area to its group's, until that is enough. `positions`: (3, n)."""
+    """Add each atom's open area to its group's, until that is enough.
+
+    `positions` are (3, n), sorted along the first axis.
+    """
     x, y, z, u, v, w = positions[0], positions[1], positions[2], points[0], points[1], points[2]
     squares, depth = np.empty(len(x), np.float32), np.empty(len(u), np.float32)
     near, caps = np.empty(len(x) + 1, np.int64), np.empty((4, len(x)), np.float32)
     a, b, c, level = caps[0], caps[1], caps[2], caps[3]
+    low = high = 0
     for i in range(len(x)):
         if group[i] < 0 or areas[group[i]] > _LEAST_AREA:
             continue
+        while x[low] < x[i] - _FURTHEST:
+            low += 1
+        while high < len(x) and x[high] < x[i] + _FURTHEST:
+            high += 1
         radius, reach = radii[i], (radii[i] + np.float32(_OTHER_RADIUS + _PROBE)) ** 2
-        for j in range(len(x)):
-            squares[j] = (x[j] - x[i]) ** 2 + (y[j] - y[i]) ** 2 + (z[j] - z[i]) ** 2
+        slab, xs, ys, zs = squares[low:high], x[low:high], y[low:high], z[low:high]
+        for j in range(len(slab)):
+            slab[j] = (xs[j] - x[i]) ** 2 + (ys[j] - y[i]) ** 2 + (zs[j] - z[i]) ** 2
         squares[i], count = reach, 0
-        for j in range(len(x)):
+        for j in range(low, high):
             near[count] = j
             count += squares[j] < reach
         depth[:] = -1
@@ -86,12 +96,7 @@ class BuriedSideChains:
 
     def exposed(self, positions: np.ndarray) -> np.ndarray:
         """Whether each has over 2 Å² open to a probe of 2.8 Å, in a frame (atoms, 3)."""
-        areas = np.zeros(len(self.tokens))
-        _add_areas(
-            np.ascontiguousarray(positions.T, np.float32),
-            self._radii,
-            self._group,
-            self._points,
-            areas,
-        )
+        areas, order = np.zeros(len(self.tokens)), positions[:, 0].argsort()
+        columns = np.ascontiguousarray(positions[order].T, np.float32)
+        _add_areas(columns, self._radii[order], self._group[order], self._points, areas)
         return areas > _LEAST_AREA

@@ -1,7 +1,6 @@
 """Frames of an ensemble or a simulation, read a few at a time and made whole."""
 
 import contextlib
-import dataclasses
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -15,12 +14,13 @@ from scipy.sparse import csgraph
 from scipy.spatial import KDTree
 
 from eigenfold_plugin import sources
-from eigenfold_plugin.adapters.mdanalysis import has_box
+from eigenfold_plugin.adapters.mdanalysis import from_mdanalysis, has_box
 from eigenfold_plugin.compiling import compiled
 from eigenfold_plugin.ensemble import Ensemble
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io.structures import reading
 from eigenfold_plugin.molecule import geometry
+from eigenfold_plugin.molecule.structure import from_records
 from eigenfold_plugin.molecule.topology import Molecule
 
 _ATOMS_AT_ONCE, _MOST_FRAMES_AT_ONCE = 500_000, 256
@@ -170,10 +170,10 @@ class UniverseFrames:
             groups[0].universe.trajectory[
                 self._windows[0][0] if first_frame is None else first_frame
             ]
-            self.molecule = sources.named(groups[0], name)
+            contents = from_mdanalysis(groups[0], name)
+            self.molecule = from_records(contents.records, name, contents.cell)
         if counts != [len(group.universe.trajectory) for group in groups]:
-            notices = (*self.molecule.notices, "Left out a last frame that is cut short.")
-            self.molecule = dataclasses.replace(self.molecule, notices=notices)
+            self.molecule = self.molecule.noting("Left out a last frame that is cut short.")
 
     def _frames(self, universe: MDAnalysis.Universe, window: range) -> Iterator[Timestep]:
         frames = iter(universe.trajectory[window.start : window.stop : window.step])

@@ -1,6 +1,15 @@
 """The measurements in the documentation."""
 
-from eigenfold_plugin.benchmark import analysis, flexibility, folding, seeds, soundness, speed
+from eigenfold_plugin.benchmark import (
+    analysis,
+    complexes,
+    flexibility,
+    folding,
+    relatives,
+    seeds,
+    soundness,
+    speed,
+)
 
 MEASURES = {
     "geometry": soundness.geometry,
@@ -14,6 +23,11 @@ MEASURES = {
     "seed-speed": seeds.seed_speed,
     "folding": folding.folding,
     "two-states": folding.two_states,
+    "templates": relatives.templates,
+    "alignments": relatives.alignments,
+    "dimers": complexes.dimers,
+    "systems": complexes.systems,
     "scores": folding.scores,
     "speed": speed.speed,
+    "scaling": speed.scaling,
 }

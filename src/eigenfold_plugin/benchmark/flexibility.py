@@ -9,12 +9,12 @@ from eigenfold_plugin import sources
 from eigenfold_plugin.analysis.comparing import compare
 from eigenfold_plugin.analysis.modes import normal_modes
 from eigenfold_plugin.benchmark.setting import Figures, Setting, worst_faults
-from eigenfold_plugin.io import structures, text
 from eigenfold_plugin.metrics import correlation
 from eigenfold_plugin.molecule import quality
 from eigenfold_plugin.molecule.sequence import MAX_RESIDUES, from_sequence
 from eigenfold_plugin.molecule.topology import Molecule
-from eigenfold_plugin.training.chains import Chain, read_atlas
+from eigenfold_plugin.training.chains import Chain
+from eigenfold_plugin.training.simulations import read_atlas, simulation_files
 
 _N_FRAMES, _N_AUDITED = 250, 20
 _SHOWN = {"rmsf_r": "RMSF r", "rmsip": "RMSIP", "rmwd": "RMWD (Å)"}
@@ -54,25 +54,15 @@ def sequence_flexibility(setting: Setting) -> Figures:
     return _against_atlas(setting, lambda chain: from_sequence(chain.sequence), MAX_RESIDUES)
 
 
-def _simulations(folder: Path) -> list[list[Path]]:
-    """Each structure file, followed by the trajectories that are named after it."""
-    files = sorted(folder.glob("[!.]*"))
-    frames = [path for path in files if text.suffix(path) in structures.TRAJECTORIES]
-    found = [
-        [path, *(each for each in frames if path.stem in (each.stem, each.stem.rpartition("_")[0]))]
-        for path in files
-        if text.suffix(path) in structures.SUFFIXES
-    ]
-    return [paths for paths in found if paths[1:]]
-
-
 def simulations(setting: Setting) -> Figures:
     """250 frames from each simulation's first, beside the 15 Å ANM and MD's own agreement.
 
     The ANM has all its modes, which equal ProDy's, and is scaled to each simulation's amplitude.
     """
     folder, figures, table = Path(setting.input), Figures(), []
-    for paths in setting.each(_simulations(folder / "md" if (folder / "md").is_dir() else folder)):
+    for paths in setting.each(
+        simulation_files(folder / "md" if (folder / "md").is_dir() else folder)
+    ):
         start = sources.read(paths[0], trajectory=paths[1])
         ours, anm = (
             compare(each, paths)

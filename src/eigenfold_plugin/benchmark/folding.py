@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eigenfold_plugin import metrics, sources
-from eigenfold_plugin.benchmark.setting import Figures, Setting, worst_faults
+from eigenfold_plugin.benchmark.setting import N_FOLDS, Figures, Setting, worst_faults
 from eigenfold_plugin.io.text import read_text
 from eigenfold_plugin.metrics import correlation
 from eigenfold_plugin.molecule import quality
 from eigenfold_plugin.molecule.alignment import trace_on_sequence
 from eigenfold_plugin.molecule.sequence import from_sequence
 
-_N_FOLDS, _N_TWO_STATE_FRAMES = 5, 10
+_N_TWO_STATE_FRAMES = 10
 _GLOBAL = {
     "TM-score": metrics.tm_score,
     "GDT-TS": metrics.gdt_ts,
@@ -70,7 +70,7 @@ def _targets(setting: Setting) -> list[tuple[str, np.ndarray]]:
     """Sequences with their true traces: CAMEO's if it is there and the split is test."""
     cameo = Path(setting.input) / "cameo"
     if setting.split != "test" or not cameo.is_dir():
-        return [(chain.sequence, chain.trace) for chain in setting.held_out_chains()]
+        return [(chain.sequence, chain.trace) for chain in setting.held_out()]
     return [
         (row["sequence"], _trace(cameo / "references", row["name"], row["sequence"]))
         for row in _rows(cameo / "targets.csv")
@@ -87,7 +87,7 @@ def folding(setting: Setting) -> Figures:
         pairs[name].append(np.stack([np.ravel(foreseen), np.ravel(true)]))
 
     for sequence, truth in setting.each(_targets(setting)):
-        ensemble = setting.generate(from_sequence(sequence), _N_FOLDS, temperature=0).ranked()
+        ensemble = setting.top_fold(from_sequence(sequence))
         # Samples are compared with each other only on the residues that the truth has.
         known = np.isfinite(truth[:, 0])
         traces, truth = ensemble.traces[:, known], truth[known]
@@ -134,7 +134,7 @@ def two_states(setting: Setting) -> Figures:
             )
             traces = setting.generate(from_sequence(sequence), _N_TWO_STATE_FRAMES).traces
             nearest = [
-                max(metrics.tm_score(trace, state) for trace in traces[:_N_FOLDS])
+                max(metrics.tm_score(trace, state) for trace in traces[:N_FOLDS])
                 for state in states
             ]
             shared = np.isfinite(states[..., 0]).all(0)
@@ -142,7 +142,7 @@ def two_states(setting: Setting) -> Figures:
             rows.append(
                 (
                     np.mean(nearest),
-                    metrics.spread(traces[:_N_FOLDS], metrics.tm_score),
+                    metrics.spread(traces[:N_FOLDS], metrics.tm_score),
                     metrics.tm_score(*states),
                 )
             )

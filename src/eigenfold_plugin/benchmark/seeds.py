@@ -10,8 +10,8 @@ from openmm import app
 
 from eigenfold_plugin import metrics, sources
 from eigenfold_plugin.adapters.openmm import angstrom
-from eigenfold_plugin.benchmark.setting import Figures, Setting, has_peer, timed
-from eigenfold_plugin.benchmark.speed import seconds_to_minimise
+from eigenfold_plugin.benchmark.contenders import seconds_to_minimise, timed
+from eigenfold_plugin.benchmark.setting import Figures, Setting, has_peer
 from eigenfold_plugin.compiling import in_threads
 from eigenfold_plugin.ensemble import Ensemble
 from eigenfold_plugin.md.checks import turned_centres
@@ -49,7 +49,7 @@ def stability(setting: Setting) -> Figures:
     """Two seeds of each of the 25 shortest held-out chains, every fourth from its sequence."""
     chains = [
         each
-        for each in setting.held_out_chains()
+        for each in setting.held_out()
         if len(each.sequence) >= _SHORTEST and each.resolved_share == 1
     ]
     chains = sorted(chains, key=lambda chain: len(chain.sequence))[:_N_PROTEINS]

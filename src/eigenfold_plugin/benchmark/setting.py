@@ -1,9 +1,7 @@
 """What every measurement is given."""
 
-import sys
-import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,23 +17,7 @@ from eigenfold_plugin.training.chains import Chain, read_chains
 
 T = TypeVar("T")
 Figures = dict[str, float]
-
-
-def timed(job: Callable[[], T]) -> tuple[float, T]:
-    """The seconds that a job takes, and its result."""
-    start = time.perf_counter()
-    result = job()
-    return time.perf_counter() - start, result
-
-
-def peak_memory() -> float:
-    """The most memory that this process has held so far, in GB; NaN on Windows."""
-    if sys.platform == "win32":
-        return float("nan")
-    import resource
-
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return peak / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+N_FOLDS = 5
 
 
 def has_peer(name: str) -> bool:
@@ -61,6 +43,7 @@ class Setting:
     limit: int | None
     generator: str
     weights: Path | None
+    device: str
     progress: Progress
 
     def generate(self, molecule: Molecule, n_samples: int, temperature: float = 300.0) -> Ensemble:
@@ -72,6 +55,7 @@ class Setting:
             generator=self.generator,
             temperature=temperature,
             weights=self.weights,
+            device=self.device,
         )
 
     def each(self, targets: Sequence[T]) -> Iterator[T]:
@@ -82,8 +66,15 @@ class Setting:
             self.progress("Measuring", index / len(targets))
             yield target
 
-    def held_out_chains(self) -> list[Chain]:
+    def top_fold(self, molecule: Molecule) -> Ensemble:
+        """Five folds without thermal motion, the top-ranked first."""
+        return self.generate(molecule, N_FOLDS, temperature=0).ranked()
+
+    def held_out(self, chains: Sequence[Chain] | None = None) -> list[Chain]:
         """The validation rows of archives, or every chain in a folder of structures."""
         folder = Path(self.input)
-        is_archived = (folder / "chains").is_dir()
-        return [chain for chain in read_chains(folder) if chain.split == "valid" or not is_archived]
+        is_archived, chains = (
+            (folder / "chains").is_dir(),
+            read_chains(folder) if chains is None else chains,
+        )
+        return [chain for chain in chains if chain.split == "valid" or not is_archived]

@@ -1,14 +1,23 @@
 """The chemistry of finished frames."""
 
+import functools
+from collections import defaultdict
+
 import numpy as np
 from openmm import app
 
 from eigenfold_plugin import api, sources
+from eigenfold_plugin.benchmark.contenders import timed
 from eigenfold_plugin.benchmark.setting import Figures, Setting
+from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.model.atoms import AtomModel
-from eigenfold_plugin.molecule import backbone, quality, residues
-from eigenfold_plugin.molecule.builder import Builder, Guess
+from eigenfold_plugin.model.library import ATOM_BUILDERS
+from eigenfold_plugin.molecule import backbone, packing, quality, residues
+from eigenfold_plugin.molecule.builder import Builder, Placer
 from eigenfold_plugin.molecule.topology import Topology
+
+_STARTS = {"the backbone": range(residues.CB), "CA atoms": [residues.CA]}
+_COMMONEST_TURN = np.radians(135)
 
 
 def geometry(setting: Setting) -> Figures:
@@ -36,31 +45,47 @@ def _errors(topology: Topology, built: np.ndarray, true: np.ndarray) -> tuple[np
 
 
 def atoms(setting: Setting) -> Figures:
-    """Atoms rebuilt from true CA traces.
+    """Atoms rebuilt and relaxed by each builder, from true backbones and from true CA traces.
 
-    The ablation turns every peptide to the chain's own mean turn, and gives each rotamer its
-    overall frequency.
+    The ablation has no network: each rotamer has its overall odds, and every peptide one turn.
     """
     model, rng = api.library(setting.weights).network(AtomModel), np.random.default_rng(0)
-    errors: dict[str, list[tuple[np.ndarray, ...]]] = {"With": [], "Without": []}
-    for chain in setting.each([each for each in setting.held_out_chains() if each.has_side_chains]):
-        molecule = chain.molecule()
-        topology, true = molecule.topology, molecule.coordinates()
-        turn = np.angle(
-            np.nansum(np.exp(1j * backbone.peptide_turns(topology, topology.to_slots(true))))
-        )
-        costs = -model.rotamer_log_prior.numpy()[topology.types]
-        plain = Guess(np.full(len(costs), turn), model.shapes, costs)
-        bare = molecule.with_trace(molecule.trace).coordinates()
-        for name, guide in (("With", model.guess), ("Without", lambda *_, guess=plain: guess)):
-            builder = Builder(topology, guide)
-            errors[name].append(
-                _errors(topology, builder.relax(builder.fill(bare), bare, rng), true)
-            )
 
-    figures: Figures = {"Chains": len(errors["With"])}
-    for name, parts in errors.items():
-        squares, hits = map(np.concatenate, zip(*parts, strict=True))
-        figures[f"{name} the atom model: N, C, O RMSD (Å)"] = float(np.sqrt(squares.mean()))
-        figures[f"{name} the atom model: chi 1 within 40° (%)"] = float(100 * hits.mean())
+    def plain(topology: Topology, slots: np.ndarray, _: np.random.Generator) -> None:
+        backbone.place_backbone(topology, slots, np.full(len(slots), _COMMONEST_TURN))
+        costs = -model.rotamer_log_prior.numpy()[topology.types]
+        packing.pack(topology, slots, topology.unfinished(slots), model.shapes, costs)
+
+    placers: dict[str, Placer] = {
+        name: api.library(setting.weights, atom_builder=name).place for name in ATOM_BUILDERS
+    }
+    rows = defaultdict(list)
+    for chain in setting.each([each for each in setting.held_out() if each.has_side_chains]):
+        try:
+            molecule = chain.molecule()
+        except InputError:  # A few archived chains are several models laid over each other.
+            continue
+        topology, true = molecule.topology, molecule.coordinates()
+        for name, place in (placers | {"no network": plain}).items():
+            builder = Builder(topology, place)
+            for start, slots in _STARTS.items():
+                given = np.where(np.isin(topology.slot, slots)[:, None], true, np.nan)
+                seconds, rough = timed(functools.partial(builder.fill, given, rng))
+                built = builder.relax(rough, given, rng)
+                counts = [len(quality.overlaps(topology, each)) for each in (rough, built)]
+                totals = [*counts, seconds, len(true), len(molecule.trace)]
+                rows[f"From {start}, {name}"].append((*_errors(topology, built, true), [totals]))
+
+    figures: Figures = {}
+    for name, parts in rows.items():
+        squares, hits, sums = map(np.concatenate, zip(*parts, strict=True))
+        before, after, seconds, n_atoms, n_residues = sums.sum(0).tolist()
+        figures |= {
+            "Chains": len(parts),
+            f"{name}: N, C, O RMSD (Å)": float(np.sqrt(squares.mean())),
+            f"{name}: chi 1 within 40° (%)": float(100 * hits.mean()),
+            f"{name}: overlaps per 1,000 atoms before relaxing": 1000 * before / n_atoms,
+            f"{name}: overlaps per 1,000 atoms": 1000 * after / n_atoms,
+            f"{name}: ms per 100 residues": 1e5 * seconds / n_residues,
+        }
     return figures

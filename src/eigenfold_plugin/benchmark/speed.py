@@ -1,27 +1,38 @@
 """Time and memory, as ratios to peers in the same run. Peers that are not installed are skipped."""
 
-import numpy as np
-import openmm
-import torch
-from openmm import app, unit
+import functools
+import subprocess
+import sys
+import tracemalloc
 
-from eigenfold_plugin import api, sources
+import numpy as np
+import torch
+
+from eigenfold_plugin import sources
 from eigenfold_plugin.adapters.openmm import to_positions, to_topology
-from eigenfold_plugin.benchmark.setting import Figures, Setting, has_peer, peak_memory, timed
+from eigenfold_plugin.benchmark.contenders import (
+    peak_memory,
+    prody_frames,
+    seconds_per_paper_sample,
+    seconds_to_minimise,
+    timed,
+)
+from eigenfold_plugin.benchmark.setting import Figures, Setting, has_peer
+from eigenfold_plugin.benchmark.sizes import resized
 from eigenfold_plugin.ensemble import Ensemble
 from eigenfold_plugin.model import esm
-from eigenfold_plugin.model.folder import Folder
-from eigenfold_plugin.model.score import PAPER, ScoreNetwork
 from eigenfold_plugin.molecule import quality, sequence
-from eigenfold_plugin.molecule.topology import Topology
+from eigenfold_plugin.molecule.topology import Molecule
 
-_FROM_STRUCTURE, _FROM_SEQUENCE = 250, 100
-# The EigenFold authors' sampler, for one CA-only sample of 214 residues.
-_AUTHORS_PASSES, _AUTHORS_STEPS = 71, 100
+_FROM_STRUCTURE, _FROM_SEQUENCE, _GROWN_FROM = 250, 100, 100
+_AUTHORS_PASSES = 71  # The EigenFold authors' sampler, for one CA-only sample of 214 residues.
+_STARTS = {
+    "`eigenfold --help`": ("-m", "eigenfold_plugin", "--help"),
+    "`import eigenfold_plugin`": ("-c", "import eigenfold_plugin"),
+}
 
 
 def _prody_frames(ensemble: Ensemble) -> np.ndarray:
-    """ProDy's all-atom sampling: 20 ANM modes, with each residue following its CA."""
     import prody
 
     topology, atoms = ensemble.topology, prody.AtomGroup()
@@ -29,29 +40,13 @@ def _prody_frames(ensemble: Ensemble) -> np.ndarray:
     atoms.setNames(topology.atoms.name)
     atoms.setResnames(topology.tokens.name[topology.atoms.token])
     atoms.setResnums(topology.atoms.token + 1)
-    anm = prody.ANM()
-    anm.buildHessian(atoms.ca)
-    anm.calcModes(20)
-    modes, moved = prody.extendModel(anm, atoms.ca, atoms, norm=True)
-    rmsd = np.sqrt((ensemble.rmsf**2).mean())
-    return prody.sampleModes(modes, moved, len(ensemble), rmsd).getCoordsets()
-
-
-def seconds_to_minimise(topology: app.Topology, positions: unit.Quantity) -> float:
-    """100 steps of OpenMM's minimiser in vacuum. Setting up, and the hydrogens, are not counted."""
-    modeller, force_field = app.Modeller(topology, positions), app.ForceField("amber14-all.xml")
-    modeller.addHydrogens(force_field)
-    system = force_field.createSystem(modeller.topology, nonbondedMethod=app.CutoffNonPeriodic)
-    context = openmm.Context(system, openmm.VerletIntegrator(0.001))
-    context.setPositions(modeller.positions)
-    return timed(lambda: openmm.LocalEnergyMinimizer.minimize(context, maxIterations=100))[0]
+    return prody_frames(atoms, len(ensemble), np.sqrt((ensemble.rmsf**2).mean()))
 
 
 def _against_prody(ensemble: Ensemble, seconds: float) -> Figures:
-    import prody
-
-    prody.LOGGER.verbosity = "none"
-    raw, frames = timed(lambda: _prody_frames(ensemble))
+    raw, frames = min(
+        (timed(lambda: _prody_frames(ensemble)) for _ in range(2)), key=lambda run: run[0]
+    )
     one = seconds_to_minimise(to_topology(ensemble.topology), to_positions(frames[0]))
     repaired = raw + len(frames) * one
     return {
@@ -75,13 +70,29 @@ def _seconds_per_pass(letters: str) -> float:
     return min(timed(lambda: model(tokens))[0] for _ in range(3))
 
 
-@torch.no_grad()
-def _seconds_per_paper_sample(topology: Topology, setting: Setting) -> float:
-    """The complete graph and no springs, at the authors' least step count. Weights play no part."""
-    folder = Folder(topology, api.library(setting.weights).predict(topology), ScoreNetwork(PAPER))
-    state = folder.process.draw_prior(1, torch.Generator().manual_seed(0))
-    denoiser = folder.denoiser(folder.outline[None], None)
-    return _AUTHORS_STEPS * min(timed(lambda: denoiser(state, 1.0, 0.5))[0] for _ in range(2))
+def scaling(setting: Setting) -> Figures:
+    """How long starting takes, and what ten times the frames or the residues cost."""
+    figures: Figures = {}
+    for name, arguments in _STARTS.items():
+        start = functools.partial(subprocess.run, [sys.executable, *arguments], capture_output=True)
+        figures[f"{name}, whole process (s)"] = min(timed(start)[0] for _ in range(5))
+    protein = sources.read(setting.input).protein
+
+    def seconds(molecule: Molecule, count: int) -> float:
+        return min(timed(lambda: setting.generate(molecule, count))[0] for _ in range(2))
+
+    base = seconds(protein, _GROWN_FROM)
+    figures["Time for ten times the frames"] = seconds(protein, 10 * _GROWN_FROM) / base
+    larger = resized(protein, 10 * len(protein.trace))
+    figures["Time for ten times the residues"] = seconds(larger, _GROWN_FROM) / base
+    for count in (_GROWN_FROM, 10 * _GROWN_FROM):
+        tracemalloc.start()
+        size = setting.generate(protein, count).positions.nbytes
+        figures[f"Memory beyond {count:,} frames (MB)"] = (
+            tracemalloc.get_traced_memory()[1] - size
+        ) / 1e6
+        tracemalloc.stop()
+    return figures
 
 
 def speed(setting: Setting) -> Figures:
@@ -104,7 +115,7 @@ def speed(setting: Setting) -> Figures:
         figures["100 frames from the sequence (s)"] = folding_seconds
     figures["Peak memory before any peer (GB)"] = peak_memory()
     if folding_seconds:
-        paper = _seconds_per_paper_sample(molecule.topology, setting)
+        paper = min(seconds_per_paper_sample(":".join(pieces)) for _ in range(2))
         name = "Speed over our score network in the paper's configuration (one step timed)"
         figures[name] = _FROM_SEQUENCE * paper / folding_seconds
 

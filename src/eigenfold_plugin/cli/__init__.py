@@ -1,6 +1,8 @@
 """The `eigenfold` command. Each subcommand imports what it needs only when it runs."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -52,6 +54,9 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 2 after an error that the user can put right."""
     arguments = _parser().parse_args(argv)
+    if argv is None:  # The process is ours, and searching imports for cycles is slow.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     from eigenfold_plugin.cli import terminal
 
     try:

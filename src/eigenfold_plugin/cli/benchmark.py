@@ -1,19 +1,21 @@
 """`eigenfold benchmark`."""
 
 import argparse
-import json
 from pathlib import Path
 
-from eigenfold_plugin.cli.options import positive_int
+from eigenfold_plugin.cli import options
 
 SUMMARY = "Measure accuracy, geometry or speed, as the documentation reports them."
 EXAMPLES = """
+  eigenfold benchmark table protein.pdb --limit 2
   eigenfold benchmark speed protein.pdb
   eigenfold benchmark geometry protein.pdb
   eigenfold benchmark flexibility data --split valid
   eigenfold benchmark folding data --limit 10 --json figures.json"""
 
 _MEASURES = {
+    "table": "every job's time and memory at four sizes from a structure file, beside the peers",
+    "scaling": "starting up, and ten times the frames or the residues of a structure file",
     "geometry": "faults in 20 frames from a structure file, or from a sequence",
     "speed": "time and memory on a structure file and its sequence, beside installed peers",
     "flexibility": "RMSF against MD, on a data folder's atlas.npz",
@@ -26,7 +28,11 @@ _MEASURES = {
     "folding": "accuracy and confidence from sequence, on a folder of data or of structures",
     "two-states": "flexibility from sequence, on a data folder's apo/holo and fold-switch pairs",
     "scores": "our TM-score and the rest against published values, on a data folder",
-    "atoms": "atoms rebuilt from CA traces, with and without the atom model",
+    "templates": "what a template adds, on a folder of data or of structures",
+    "alignments": "what an alignment adds, on such a folder",
+    "dimers": "DockQ and ipTM from sequence, on such a folder",
+    "systems": "whether ligands and base pairs hold in frames, on a folder of structures",
+    "atoms": "the two atom builders and an ablation, on a folder of data or of structures",
 }
 
 
@@ -40,19 +46,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="test",
         help="choose settings on valid only (default: test)",
     )
-    add("--limit", metavar="N", type=positive_int, help="use the first N targets")
+    add("--limit", metavar="N", type=options.positive_int, help="use the first N targets, or sizes")
     add("-g", "--generator", metavar="NAME", default="eigenfold", help="(default: eigenfold)")
-    add("--weights", metavar="DIR", type=Path, help="networks from `eigenfold train`")
+    options.add_weights(parser)
+    options.add_device(parser)
     add("--json", metavar="FILE", type=Path, help="also write the figures to this new file")
 
 
 def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin.atomic import write_whole
-    from eigenfold_plugin.benchmark import MEASURES
+    from eigenfold_plugin.benchmark import MEASURES, table
     from eigenfold_plugin.benchmark.folding import PUBLISHED
     from eigenfold_plugin.benchmark.setting import Setting
     from eigenfold_plugin.cli.terminal import no_notices, print_table, progress_bars
     from eigenfold_plugin.errors import InputError
+    from eigenfold_plugin.io.tables import json_text
 
     if arguments.json and arguments.json.exists():
         raise InputError(f"{arguments.json} exists; choose another name")
@@ -63,12 +71,18 @@ def run(arguments: argparse.Namespace) -> int:
             limit=arguments.limit,
             generator=arguments.generator,
             weights=arguments.weights,
+            device=arguments.device,
             progress=progress,
         )
-        figures = MEASURES[arguments.measure](setting)
-    published = {name: f"{PUBLISHED[name]:.2f}" for name in figures if name in PUBLISHED}
-    rows = [(name, f"{value:.4g}", published.get(name, "")) for name, value in figures.items()]
-    print_table(("Figure", "Value", "EigenFold paper" if published else ""), rows)
+        if arguments.measure == "table":
+            header, rows = table.HEADER, table.table(setting)
+            record: dict = {"columns": header, "rows": rows}
+        else:
+            record = MEASURES[arguments.measure](setting)
+            paper = {name: f"{PUBLISHED[name]:.2f}" for name in record if name in PUBLISHED}
+            header = "Figure", "Value", "EigenFold paper" if paper else ""
+            rows = [(name, f"{value:.4g}", paper.get(name, "")) for name, value in record.items()]
+    print_table(header, rows)
     if arguments.json:
-        write_whole(arguments.json, json.dumps(figures, indent=2).encode())
+        write_whole(arguments.json, json_text(record).encode())
     return 0

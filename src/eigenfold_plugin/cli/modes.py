@@ -1,7 +1,6 @@
 """`eigenfold modes`."""
 
 import argparse
-from pathlib import Path
 
 from eigenfold_plugin.cli import options
 
@@ -50,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=2.0,
         help="how far a film swings (default: 2)",
     )
-    add("--weights", metavar="DIR", type=Path, help="networks from `eigenfold train`")
+    options.add_weights(parser)
     options.add_reading(parser)
 
 

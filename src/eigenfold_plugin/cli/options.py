@@ -15,6 +15,8 @@ _READING = (
     "loops",
     "pae",
     "plddt",
+    "templates",
+    "msa",
 )
 
 
@@ -46,14 +48,38 @@ def add_output(parser: argparse.ArgumentParser, *, required: bool = True) -> Non
     add("--overwrite", action="store_true", help="replace such results if they are already in DIR")
 
 
-def add_reading(parser: argparse.ArgumentParser) -> None:
-    """The options of `ef.read`."""
+def add_weights(parser: argparse.ArgumentParser) -> None:
+    """A folder of networks."""
+    parser.add_argument("--weights", metavar="DIR", type=Path, help="from `eigenfold train`")
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    """Where the large networks run."""
+    parser.add_argument(
+        "--device",
+        default="auto",
+        help="for ESM-2 and the trunk: cpu, cuda or cuda:N (default: CUDA if there is any)",
+    )
+
+
+def add_reading(parser: argparse.ArgumentParser, *, folds: bool = False) -> None:
+    """The options of `ef.read`, with those for sequences if the command `folds` them."""
+    if folds:
+        add = parser.add_argument_group("folding a sequence; each may be repeated").add_argument
+        add(
+            "--template",
+            dest="templates",
+            metavar="FILE",
+            action="append",
+            help="a structure of a relative, or of some domains",
+        )
+        add("--msa", metavar="FILE", action="append", help="a3m, aligned FASTA or Stockholm")
     add = parser.add_argument_group("reading a structure").add_argument
     add("--trajectory", metavar="FILE", help="frames for INPUT as the topology")
     add("--frame", metavar="N", type=int, help="which frame or model, from 0; -1 is the last")
     add("--assembly", metavar="ID", help="build this biological assembly, such as 1")
     add("--select", metavar="TEXT", help="an MDAnalysis selection, such as 'protein'")
-    add("--keep", metavar="NAMES", default=(), help="residues to keep, such as SO4,GOL")
+    add("--keep", metavar="NAMES", default=(), help="residues to keep as they are, such as SO4,SEP")
     add("--drop", metavar="NAMES", default=(), help="residues to leave out")
     add("--sequence", metavar="FASTA", help="whole sequences, for loops that INPUT is silent on")
     add("--no-loops", dest="loops", action="store_false", help="leave missing loops as breaks")
@@ -67,4 +93,6 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 def reading(arguments: argparse.Namespace) -> dict[str, Any]:
     """The keyword arguments for `ef.read`."""
-    return {key: getattr(arguments, key) for key in _READING}
+    return {
+        key: each for key, each in vars(arguments).items() if key in _READING and each is not None
+    }

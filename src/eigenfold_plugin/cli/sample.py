@@ -4,7 +4,6 @@ import argparse
 import time
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eigenfold_plugin.cli import options
@@ -17,6 +16,7 @@ SUMMARY = "Make an all-atom ensemble from a structure or a sequence."
 EXAMPLES = """
   eigenfold sample protein.pdb -n 100 --seed 0 -o out
   eigenfold sample md.gro --generator anm -o out
+  eigenfold sample target.fasta --template homologue.pdb --msa target.a3m -o out
   eigenfold sample targets.fasta -o out        (several targets go to out/NAME/, and resume)"""
 
 _MEANING = {
@@ -51,13 +51,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="of the thermal motion; 0 for none (default: 300)",
     )
     add("--spring-law", metavar="NAME", help="a registered law in place of the learned springs")
-    add("--weights", metavar="DIR", type=Path, help="networks from `eigenfold train`")
+    add(
+        "--atom-builder",
+        metavar="NAME",
+        default="rotamers",
+        help="what places missing atoms: rotamers (default), or the slower diffusion",
+    )
+    options.add_weights(parser)
+    options.add_device(parser)
     add("--cluster", metavar="ADDRESS", help="a Dask scheduler to run the targets on")
-    options.add_reading(parser)
+    options.add_reading(parser, folds=True)
 
 
 def _settings(arguments: argparse.Namespace) -> dict[str, Any]:
-    keys = ("n_samples", "generator", "temperature", "spring_law", "weights")
+    keys = (
+        "n_samples",
+        "generator",
+        "temperature",
+        "spring_law",
+        "atom_builder",
+        "weights",
+        "device",
+    )
     return {key: getattr(arguments, key) for key in keys}
 
 
@@ -86,6 +101,8 @@ def _sample(parse: Callable[[], "Molecule"], arguments: argparse.Namespace) -> N
         advice = ", which is low: give a structure if you have one" if confidence.is_low else ""
         lines.append(f"Mean pLDDT: {confidence.plddt.mean():.0f} of 100{advice}")
         lines.append(f"Predicted TM-score: {confidence.ptm:.2f}")
+        if confidence.iptm is not None:
+            lines.append(f"Interface confidence (ipTM): {confidence.iptm:.2f} of 1")
     print(*lines, f"Seed: {ensemble.provenance['seed']}", sep="\n  ")
 
 

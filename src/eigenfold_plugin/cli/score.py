@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from eigenfold_plugin.cli import options
+
 SUMMARY = "Score structures by the model's ELBO, and against a reference."
 EXAMPLES = """
   eigenfold score model_1.pdb model_2.pdb
@@ -23,7 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("structures", metavar="STRUCTURE", type=Path, nargs="+", help="a file, or a run folder")
     add("-r", "--reference", metavar="FILE", type=Path, help="the structure to compare with")
     add("--no-elbo", action="store_true", help="leave out the ELBO, which needs ESM-2")
-    add("--weights", metavar="DIR", type=Path, help="networks from `eigenfold train`")
+    options.add_weights(parser)
+    options.add_device(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -35,6 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         reference=arguments.reference,
         elbo=not arguments.no_elbo,
         weights=arguments.weights,
+        device=arguments.device,
     )
     keys = [key for key in _COLUMNS if getattr(scores[0], key) is not None]
     rows = [(each.name, *(f"{getattr(each, key):.3f}" for key in keys)) for each in scores]

@@ -70,7 +70,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="an MD system whose atoms to take: a structure, or a topology and coordinates",
     )
     add("--seed", type=options.seed, help="repeats a run (default: recorded in seeds.json)")
-    options.add_reading(parser)
+    options.add_reading(parser, folds=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -81,8 +81,11 @@ def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin.md.seeds import FILES, HEADER
 
     check_free(arguments.output, FILES, overwrite=arguments.overwrite)
-    molecule = sources.read(arguments.input, **options.reading(arguments))
-    source = arguments.input if sources.is_run(arguments.input) else molecule
+    source, how = arguments.input, options.reading(arguments)
+    if sources.is_run(source) and not sources.is_batch(source):
+        sources.targets(source, **how)  # Refuses options that a run has no use for.
+    else:
+        source = sources.read(source, **how)
     with progress_bars() as progress:
         settings = {key: getattr(arguments, key) for key in _SETTINGS}
         seeds = md_seeds(source, arguments.n_seeds, **settings, progress=progress)

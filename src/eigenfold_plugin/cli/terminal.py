@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
@@ -69,7 +68,11 @@ def no_notices() -> Iterator[None]:
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """A bar for each stage, on a terminal only."""
-    console = Console(stderr=True)
+    if not (console := Console(stderr=True)).is_terminal:
+        yield silent
+        return
+    from rich import progress as bars
+
     columns = (
         bars.TextColumn("{task.description}"),
         bars.BarColumn(),
@@ -86,7 +89,7 @@ def progress_bars() -> Iterator[Progress]:
         display.update(tasks[stage], completed=done)
 
     try:
-        yield update if console.is_terminal else silent
+        yield update
     finally:
         if tasks:
             display.stop()

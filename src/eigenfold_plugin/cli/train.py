@@ -5,7 +5,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from eigenfold_plugin.cli.options import positive_float, positive_int, seed
+from eigenfold_plugin.cli.options import add_device, positive_float, positive_int, seed
 
 SUMMARY = "Train one of the networks, or fill the cache of features that the trunk trains on."
 EXAMPLES = """
@@ -14,14 +14,19 @@ EXAMPLES = """
   eigenfold train trunk --data my_structures -o weights --minutes 60
   eigenfold sample target.fasta --weights weights -o out"""
 
+_RECIPES = "springs atoms diffusion projection features trunk confidence score".split()
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("recipe", choices=_RECIPES)
     add(
-        "recipe",
-        choices=("springs", "atoms", "projection", "features", "trunk", "confidence", "score"),
+        "--data",
+        metavar="DIR",
+        type=Path,
+        required=True,
+        help="archives, structures or simulations",
     )
-    add("--data", metavar="DIR", type=Path, required=True, help="archives, or structure files")
     add(
         "-o",
         "--output",
@@ -40,6 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--minutes", type=positive_float, help="stop after this long")
     add("--rate", type=positive_float, help="the peak learning rate (default: as shipped)")
     add("--seed", type=seed, default=0, help="(default: 0)")
+    add_device(parser)
     add = parser.add_argument_group("features, trunk, confidence and score").add_argument
     add("--embedder", metavar="NAME", default="esm2", help="(default: esm2)")
     add(

@@ -9,12 +9,11 @@ import math
 
 import numpy as np
 import torch
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from eigenfold_plugin.elastic.modes import all_modes
 from eigenfold_plugin.elastic.network import ElasticNetwork
-from eigenfold_plugin.molecule.stereochemistry import neighbours_in_graph
+from eigenfold_plugin.molecule.topology import connected_parts
 
 CASCADE = 5.0
 """A mode with λt above this has forgotten the structure, and is held at zero."""
@@ -28,8 +27,8 @@ def harmonic_prior(n_nodes: int, bonds: np.ndarray, bond_length: float) -> Elast
 
     Separate pieces are tied at their middles, 25 Å RMS apart, which leaves one zero mode.
     """
-    n_pieces, piece = connected_components(neighbours_in_graph(bonds, n_nodes, 1), directed=False)
-    members = [np.flatnonzero(piece == each) for each in range(n_pieces)]
+    piece = connected_parts(bonds, n_nodes)
+    members = [np.flatnonzero(piece == each) for each in range(piece.max() + 1)]
     middles = np.array([nodes[len(nodes) // 2] for nodes in members])
     ties = np.stack([middles[:-1], middles[1:]], 1)
     lengths = np.repeat([bond_length, _BETWEEN_PIECES], [len(bonds), len(ties)])

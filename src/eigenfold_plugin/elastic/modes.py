@@ -11,11 +11,11 @@ from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from eigenfold_plugin.compiling import one_blas_thread
 from eigenfold_plugin.elastic.iterative import softest
-from eigenfold_plugin.elastic.network import ElasticNetwork
+from eigenfold_plugin.elastic.network import ElasticNetwork, factorised
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule import geometry
 
-_ALWAYS_DENSE, _LEAST_ROWS_PER_VECTOR = 1400, 30
+_ALWAYS_DENSE, _LEAST_ROWS_PER_VECTOR, _THIN, _LEAST_SPARSE = 1400, 30, 20, 350
 _MOST_DENSE, _MOST_ITERATED_ENTRIES = 9000, 20_000_000
 
 
@@ -65,6 +65,24 @@ def _by_lanczos(matrix: np.ndarray, positions: np.ndarray, count: int) -> tuple[
     return np.append(np.zeros(rigid.shape[1]), values), np.hstack([rigid, vectors])
 
 
+@one_blas_thread()
+def _by_sparse_factor(matrix: sparse.csr_array, count: int) -> tuple[np.ndarray, ...] | None:
+    """The lowest eigenpairs of a Kirchhoff matrix, by Lanczos; None if it misses one.
+
+    By Sylvester's law, a factor has a negative pivot for each eigenvalue below its shift.
+    """
+    identity, shift = sparse.eye_array(size := matrix.shape[0]), 1e-4 * matrix.diagonal().mean()
+    inverse = LinearOperator(matrix.shape, factorised(matrix + shift * identity).solve, dtype=float)
+    try:
+        start = np.random.default_rng(0).standard_normal(size)
+        inverses, vectors = eigsh(inverse, count, v0=start, tol=1e-10)
+        values = np.append(0, 1 / inverses[-2::-1] - shift)
+        pivots = factorised(matrix - (limit := values[-1] * (1 - 1e-6)) * identity).U.diagonal()
+    except RuntimeError:
+        return None
+    return (values, vectors[:, ::-1]) if (pivots < 0).sum() == (values < limit).sum() else None
+
+
 def _by_dense_matrix(
     matrix: np.ndarray, positions: np.ndarray | None, count: int
 ) -> tuple[np.ndarray, ...]:
@@ -82,7 +100,12 @@ def _of_one_piece(matrix: sparse.csr_array, positions: np.ndarray | None, n_mode
     size, n_zero = matrix.shape[0], 1 if positions is None else 6
     while True:
         count = min(n_modes + n_zero, size)
-        if size > _ALWAYS_DENSE and count <= _most_iterated(size):
+        is_thin = (
+            positions is None and max(8 * count, _LEAST_SPARSE) < size and matrix.nnz < _THIN * size
+        )
+        if is_thin and (found := _by_sparse_factor(matrix, count)):
+            values, vectors = found
+        elif size > _ALWAYS_DENSE and count <= _most_iterated(size):
             values, vectors = softest(matrix, positions, count)
         elif size > _MOST_DENSE and n_modes < _most_iterated(size):
             raise InputError(

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
-from scipy.sparse.linalg import splu
+from scipy.sparse.linalg import SuperLU, splu
 
 from eigenfold_plugin.molecule import geometry
+from eigenfold_plugin.molecule.topology import connected_parts
 
 BOLTZMANN = 0.0019872  # kcal/mol/K
 
@@ -22,6 +22,11 @@ def _sparse_rows(columns: np.ndarray, values: np.ndarray, n_columns: int) -> spa
 def _cartesian_rows(nodes: np.ndarray, gradients: np.ndarray, n_nodes: int) -> sparse.csr_array:
     columns = (3 * nodes[..., None] + np.arange(3)).reshape(-1, 3 * nodes.shape[1])
     return _sparse_rows(columns, gradients, 3 * n_nodes)
+
+
+def factorised(matrix: sparse.sparray) -> SuperLU:
+    """The sparse factor of a symmetric matrix, with its pivots on the diagonal."""
+    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
 
 def distance_jacobian(positions: np.ndarray, pairs: np.ndarray) -> sparse.csr_array:
@@ -95,9 +100,7 @@ class ElasticNetwork:
     @cached_property
     def pieces(self) -> np.ndarray:
         """For each node, which of the parts that springs hold together it is in, from 0."""
-        pairs = self.pairs[self.stiffness > 0]
-        graph = sparse.coo_array((np.ones(len(pairs)), tuple(pairs.T)), (self.n_nodes,) * 2)
-        return connected_components(graph, directed=False)[1]
+        return connected_parts(self.pairs[self.stiffness > 0], self.n_nodes)
 
     @cached_property
     def lifted_matrix(self) -> sparse.csc_array:
@@ -111,8 +114,7 @@ class ElasticNetwork:
 
     @cached_property
     def _solve(self) -> Callable[[np.ndarray], np.ndarray]:
-        symmetric = {"SymmetricMode": True}
-        return splu(self.lifted_matrix, "MMD_AT_PLUS_A", 0.0, options=symmetric).solve
+        return factorised(self.lifted_matrix).solve
 
     def displacements(self, count: int, temperature: float, rng: np.random.Generator) -> np.ndarray:
         """Independent draws from the Boltzmann law, over all non-zero modes: (count, n, 3) in Å.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
-from eigenfold_plugin.confidence import Confidence
+from eigenfold_plugin.confidence import LOW_IPTM, Confidence
 from eigenfold_plugin.diffusion.springs import principal_coordinates
 from eigenfold_plugin.elastic.laws import SpringLaw
 from eigenfold_plugin.ensemble import Ensemble
@@ -17,7 +17,7 @@ from eigenfold_plugin.model.confidence import ConfidenceHead
 from eigenfold_plugin.model.folder import Folder
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.builder import Builder
-from eigenfold_plugin.molecule.topology import Molecule, Topology
+from eigenfold_plugin.molecule.topology import Molecule
 
 _FOLDS_AT_ONCE = 50
 # Refining draws all folds to a few optima, so more folds than this would mostly repeat each other.
@@ -38,15 +38,15 @@ def _folds(folder: Folder, request: Request) -> tuple[np.ndarray, ...]:
     return tuple(np.concatenate(each, dtype=float) for each in zip(*batches, strict=True))
 
 
-def _notices(topology: Topology, confidence: Confidence) -> tuple[str, ...]:
+def _notices(confidence: Confidence) -> tuple[str, ...]:
     notices = []
     if confidence.is_low:
         notices.append(
             f"Low confidence (mean pLDDT {confidence.plddt.mean():.0f}): this fold may be wrong. "
             "Give a structure instead, from experiment or from AlphaFold."
         )
-    if len(topology.sequences) > 1:
-        notices.append("The model was trained on single chains, so the interface is a guess.")
+    if confidence.iptm is not None and confidence.iptm < LOW_IPTM:
+        notices.append(f"Low ipTM ({confidence.iptm:.2f}): the interface is a guess.")
     return tuple(notices)
 
 
@@ -65,13 +65,13 @@ def folded_ensemble(
         from eigenfold_plugin.model.score import ScoreNetwork
 
         score = models.network(ScoreNetwork)
-    prediction = models.predict(topology)
+    prediction = models.predict(molecule)
     traces, scores = _folds(Folder(topology, prediction, score), request)
-    builder, top = Builder(topology, models.guide), int(scores.argmax())
+    builder, top = Builder(topology, models.place), int(scores.argmax())
 
     def built(fold: int) -> np.ndarray:
         anchored = topology.on_centres(traces[fold])
-        return builder.relax(builder.fill(anchored), anchored, rng)
+        return builder.relax(builder.fill(anchored, rng), anchored, rng)
 
     best = built(top)
     trace = torch.from_numpy(best[topology.tokens.centre]).float()
@@ -98,5 +98,5 @@ def folded_ensemble(
         best=best,
         ranker=scores[fold_of].copy,
         confidence=confidence,
-        notices=_notices(topology, confidence),
+        notices=_notices(confidence),
     )

@@ -55,7 +55,7 @@ def _repaired(
         given = topology.from_slots(slots, given)
         first = topology.label(mirrored[0])
         notices.append(f"Rebuilt {len(mirrored)} D-residue(s) as L, the first being {first}.")
-    repaired = builder.relax(builder.fill(given), given, request.rng)
+    repaired = builder.relax(builder.fill(given, request.rng), given, request.rng)
     if (moved := np.sqrt(np.nanmean(geometry.distance(repaired, given) ** 2))) > _NOTABLE_MOVE:
         notices.append(f"Moved the input's atoms by {moved:.1f} Å RMS to make its geometry sound.")
     return repaired, notices
@@ -72,7 +72,7 @@ class Basin:
         self._bend = Bender(topology, reference[topology.tokens.centre], network)
         self._dihedrals = builder.stereochemistry.dihedrals(reference)
         self._warmth = request.temperature / _ROOM_TEMPERATURE
-        self._rotamers = builder.rotamers(reference) if request.temperature else None
+        self._rotamers = request.models.jumps(topology, reference) if request.temperature else None
 
     def frame(self, displacement: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The atoms after a displacement of the tokens, (tokens, 3) in Å."""
@@ -99,7 +99,7 @@ def displaced_ensemble(
     """One all-atom frame for each displacement, (tokens, 3) in Å, of a structure's network."""
     request.progress("Building frames", 0)
     topology = molecule.topology
-    builder = Builder(topology, request.models.guide, molecule.coordinates())
+    builder = Builder(topology, request.models.place, molecule.coordinates())
     reference, notices = _repaired(molecule, builder, request)
     basin = Basin(builder, reference, network, request)
     jobs = (functools.partial(basin.frame, each, *request.rng.spawn(1)) for each in displacements)

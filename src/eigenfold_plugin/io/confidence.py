@@ -35,7 +35,9 @@ def plot_confidence(confidence: Confidence, topology: Topology) -> "Figure":
 
     extent = (0.5, n + 0.5, n + 0.5, 0.5)
     image = errors.imshow(confidence.pae, cmap="Greens_r", vmin=0, vmax=MAX_ERROR, extent=extent)
-    errors.set(xlabel="Scored residue", ylabel="Aligned residue", title="Predicted aligned error")
+    interface = "" if confidence.iptm is None else f" (ipTM {confidence.iptm:.2f})"
+    title = f"Predicted aligned error{interface}"
+    errors.set(xlabel="Scored residue", ylabel="Aligned residue", title=title)
     figure.colorbar(image, label="Expected error (Å)")
     for boundary in np.flatnonzero(np.diff(topology.tokens.piece)) + 1.5:
         for draw in (profile.axvline, errors.axvline, errors.axhline):

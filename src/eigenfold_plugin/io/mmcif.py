@@ -7,11 +7,10 @@ from pathlib import Path
 import gemmi
 import numpy as np
 
-from eigenfold_plugin.adapters.mdanalysis import cell_of
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io.assemblies import assemblies
 from eigenfold_plugin.io.text import read_text
-from eigenfold_plugin.molecule.records import Contents, Record
+from eigenfold_plugin.molecule.records import Contents, Record, cell_of
 
 # gemmi reads no atoms without these, and PyMOL, Phenix and some predictors leave one or two out.
 _STAND_INS = {"label_alt_id": ".", "type_symbol": "X", "occupancy": "1", "B_iso_or_equiv": "0"}
@@ -54,13 +53,17 @@ def _records(model: gemmi.Model) -> Iterator[tuple[Record, str]]:
 
 
 def read_mmcif(path: Path) -> Contents:
-    """The first model, with the file's cell, sequences and assemblies."""
-    text = read_text(path)
+    """The contents of a file."""
+    return parse_mmcif(read_text(path), str(path))
+
+
+def parse_mmcif(text: str, name: str) -> Contents:
+    """The first model, with the cell, sequences and assemblies."""
     try:
         block = _completed(gemmi.cif.read_string(text)[0])
         structure = gemmi.make_structure_from_block(block)
     except (ValueError, RuntimeError, IndexError) as error:
-        raise InputError(f"{path}: not valid mmCIF: {error}") from None
+        raise InputError(f"{name}: not valid mmCIF: {error}") from None
     atoms = list(_records(structure[0])) if len(structure) else []
     chain_of = {subchain: record.chain for record, subchain in atoms}
     is_box = not structure.spacegroup_hm and "_exptl.method" not in structure.info

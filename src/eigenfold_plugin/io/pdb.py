@@ -13,11 +13,10 @@ from pathlib import Path
 import gemmi
 import numpy as np
 
-from eigenfold_plugin.adapters.mdanalysis import cell_of
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io.assemblies import assemblies
 from eigenfold_plugin.io.text import read_text
-from eigenfold_plugin.molecule.records import Cell, Contents, Copy, Record
+from eigenfold_plugin.molecule.records import Cell, Contents, Copy, Record, cell_of
 
 _HYBRID_36_OFFSET = 10_000 - int("A000", 36)
 # No force field gives these a fourth letter, so one there starts a chain ID.

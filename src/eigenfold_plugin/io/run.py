@@ -15,13 +15,15 @@ from eigenfold_plugin.confidence import Confidence, b_factors
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.io.confidence import pae_json, plot_confidence
 from eigenfold_plugin.io.writing import fits_pdb, structure_text
+from eigenfold_plugin.molecule.chain_order import in_chain_order
 from eigenfold_plugin.molecule.topology import Atoms, Tokens, Topology
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _RECORD, _TABLES, _FRAMES = "run.json", "tables.npz", "ensemble.xtc"
 _PAE, _PLOT = "pae.json", "confidence.png"
 _STRUCTURES = [f"{stem}.{suffix}" for stem in ("topology", "best") for suffix in ("pdb", "cif")]
 FILES = (_RECORD, _TABLES, _FRAMES, _PAE, _PLOT, *_STRUCTURES)
+_CONFIDENCE = ("plddt", "pae", "pde", "resolved")
 _STEPS_PER_NANOMETRE = 10_000
 
 
@@ -36,11 +38,11 @@ class StoredRun(NamedTuple):
     record: Mapping[str, Any]
 
 
-def _write_frames(path: Path, positions: np.ndarray) -> None:
+def _write_frames(path: Path, positions: np.ndarray, order: np.ndarray) -> None:
     try:
         with XTCFile(str(path), "w") as file:
             for step, frame in enumerate(positions):
-                file.write(frame / 10, np.zeros((3, 3)), step, step, _STEPS_PER_NANOMETRE)
+                file.write(frame[order] / 10, np.zeros((3, 3)), step, step, _STEPS_PER_NANOMETRE)
     except OSError as error:  # The XTC library loses the system's own reason.
         raise OSError(f"could not write the frames ({error}); is the disk full?") from error
 
@@ -54,7 +56,7 @@ def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
     if run.scores is not None:
         arrays["scores"] = run.scores
     if confidence := run.confidence:
-        arrays |= {f"confidence_{key}": values for key, values in vars(confidence).items()}
+        arrays |= {f"confidence_{key}": getattr(confidence, key) for key in _CONFIDENCE}
     as_pdb = fits_pdb(topology, np.stack([run.positions[0], run.best]))
     suffix = "pdb" if as_pdb else "cif"
     record = {"format_version": FORMAT_VERSION, "n_frames": len(run.positions), **run.record}
@@ -65,7 +67,7 @@ def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
                 topology, frame[None], b_factors(confidence, topology), as_pdb=as_pdb
             )
             (stage / f"{stem}.{suffix}").write_text(text, "utf-8")
-        _write_frames(stage / _FRAMES, run.positions)
+        _write_frames(stage / _FRAMES, run.positions, in_chain_order(topology).atoms)
         if confidence:
             (stage / _PAE).write_text(pae_json(confidence), "utf-8")
             plot_confidence(confidence, topology).savefig(stage / _PLOT, dpi=130)
@@ -73,11 +75,11 @@ def write_run(folder: Path, run: StoredRun, *, overwrite: bool) -> None:
         (stage / _RECORD).write_text(json.dumps(record, indent=2) + "\n", "utf-8")
 
 
-def _read_frames(path: Path, shape: tuple[int, ...]) -> np.ndarray:
-    positions = np.empty(shape, np.float32)
+def _read_frames(path: Path, count: int, order: np.ndarray) -> np.ndarray:
+    positions = np.empty((count, len(order), 3), np.float32)
     with XTCFile(str(path)) as file:
         for index in range(len(positions)):
-            positions[index] = file.read().x * 10
+            positions[index, order] = file.read().x * 10
     return positions
 
 
@@ -105,9 +107,13 @@ def read_run(folder: Path) -> StoredRun:
             tokens=Tokens(**columns("token", Tokens)),
             bonds=arrays["bonds"],
         )
-        has_confidence = "confidence_plddt" in arrays
+        has_confidence, arrays["confidence_chain"] = (
+            "confidence_plddt" in arrays,
+            topology.tokens.piece,
+        )
         confidence = Confidence(**columns("confidence", Confidence)) if has_confidence else None
-        positions = _read_frames(folder / _FRAMES, (record.pop("n_frames"), *arrays["best"].shape))
+        order = in_chain_order(topology).atoms if version > 2 else np.arange(len(topology.atoms))
+        positions = _read_frames(folder / _FRAMES, record.pop("n_frames"), order)
     except InputError:
         raise
     except (OSError, ValueError, KeyError, TypeError, StopIteration, zipfile.BadZipFile) as error:

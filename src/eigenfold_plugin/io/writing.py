@@ -5,6 +5,7 @@ import itertools
 import gemmi
 import numpy as np
 
+from eigenfold_plugin.molecule.chain_order import in_chain_order
 from eigenfold_plugin.molecule.topology import Topology
 
 
@@ -24,6 +25,7 @@ def fits_pdb(topology: Topology, positions: np.ndarray) -> bool:
 def _model(topology: Topology, positions: np.ndarray, b_factors: np.ndarray) -> gemmi.Model:
     """Each piece is a chain of its own, so that a TER record tells MD programs of every break."""
     tokens, atoms, model = topology.tokens, topology.atoms, gemmi.Model(1)
+    polymers = set(tokens.piece[tokens.kind != "ligand"].tolist())
     rows = zip(
         atoms.token, atoms.name.tolist(), atoms.element.tolist(), positions.tolist(), strict=True
     )
@@ -41,11 +43,11 @@ def _model(topology: Topology, positions: np.ndarray, b_factors: np.ndarray) -> 
             residue.seqid = gemmi.SeqId(
                 int(tokens.number[token]), str(tokens.insertion[token]) or " "
             )
-            if tokens.kind[token] == "ligand":
-                residue.entity_type, residue.het_flag = gemmi.EntityType.NonPolymer, "H"
+            residue.het_flag = "H" if tokens.kind[token] == "ligand" else "A"
+            if piece in polymers:
+                residue.entity_type, residue.label_seq = gemmi.EntityType.Polymer, place
             else:
-                residue.entity_type, residue.het_flag = gemmi.EntityType.Polymer, "A"
-                residue.label_seq = place
+                residue.entity_type = gemmi.EntityType.NonPolymer
             chain.add_residue(residue)
         model.add_chain(chain)
     return model
@@ -57,8 +59,9 @@ def structure_text(
     """Frames as the models of a PDB or mmCIF file, with a B-factor for each token."""
     structure = gemmi.Structure()
     structure.name = "ensemble"
+    topology, atoms, tokens = in_chain_order(topology)
     for frame in frames:
-        structure.add_model(_model(topology, frame, b_factors))
+        structure.add_model(_model(topology, frame[atoms], b_factors[tokens]))
     structure.renumber_models()
     structure.ensure_entities()
     if not as_pdb:

@@ -9,6 +9,8 @@ from openmm import app
 
 from eigenfold_plugin.molecule import geometry
 
+_BOND = 1.05
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Blueprint:
@@ -62,6 +64,18 @@ class Blueprint:
 
         return [(rows, local(rows)) for rows in self._waves()]
 
+    @cached_property
+    def _lone_hydrogens(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each with its parent, which has 2 or 3 heavy neighbours; and all bonds to heavy atoms."""
+        is_heavy = np.array(
+            [each.element is not app.element.hydrogen for each in self.topology.atoms()]
+        )
+        bonds = np.array([(first.index, second.index) for first, second in self.topology.bonds()])
+        parent, other = bonds = np.vstack([bonds, bonds[:, ::-1]]).T
+        is_firm = is_heavy[other]
+        n_heavy, n_light = (np.bincount(parent, each)[parent] for each in (is_firm, ~is_firm))
+        return bonds[::-1, ~is_firm & (n_light == 1) & (n_heavy >= 2)], bonds[:, is_firm]
+
     def dressed(self, frame: np.ndarray) -> np.ndarray:
         """Positions for the solute, whose hydrogens and caps ride on the frame's heavy atoms."""
         positions = np.zeros_like(self.positions)
@@ -69,6 +83,13 @@ class Blueprint:
         for rows, offsets in self._offsets:
             parent, *ends = positions[rows[:, 1:].T]
             positions[rows[:, 0]] = parent + np.einsum("aij,ai->aj", _axes(parent, *ends), offsets)
+        # A lone hydrogen goes opposite its parent's other bonds. Modeller may leave one between
+        # them, and a leucine's or valine's two methyls may change places with the rotamer; relaxing
+        # would then turn the centre inside out.
+        (atom, parent), (centre, other) = self._lone_hydrogens
+        outward = np.zeros_like(positions)
+        np.add.at(outward, centre, geometry.unit(positions[centre] - positions[other]))
+        positions[atom] = positions[parent] + _BOND * geometry.unit(outward[parent])
         return positions
 
 

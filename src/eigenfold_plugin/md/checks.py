@@ -22,7 +22,7 @@ class Check:
         bad_peptides: Peptide bonds over 50° from flat, or that relaxing flipped.
         stretched_bonds: Bonds that relaxing changed by over 0.25 Å, as one through a ring does.
         overlaps: Unbonded heavy atoms within 2.2 Å.
-        energy: In the System that is handed over, in kJ/mol.
+        energy: At the end of relaxing, with a reaction field for the solvent, in kJ/mol.
         largest_force: On any atom at the end of relaxing, in kJ/mol/nm.
         moved: The RMSD of the heavy atoms from the frame, in Å.
     """
@@ -74,7 +74,7 @@ def check(
         inverted_centres=len(np.union1d(mirrored, turned_centres(topology, before, after))),
         bad_peptides=int((np.sign(old) * new < np.cos(_MOST_TWIST)).sum()),
         stretched_bonds=int((np.abs(lengths[0] - lengths[1]) > _MOST_STRETCH).sum()),
-        overlaps=quality.count_overlaps(topology, after),
+        overlaps=len(quality.overlaps(topology, after)),
         energy=energy,
         largest_force=largest_force,
         moved=float(np.sqrt((geometry.distance(before, after) ** 2).mean())),

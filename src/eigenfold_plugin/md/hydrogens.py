@@ -11,7 +11,7 @@ from openmm import app
 
 from eigenfold_plugin.adapters.openmm import angstrom, to_positions, to_topology
 from eigenfold_plugin.md.blueprint import Blueprint
-from eigenfold_plugin.molecule import geometry
+from eigenfold_plugin.molecule.chain_order import in_chain_order
 from eigenfold_plugin.molecule.companions import counted
 from eigenfold_plugin.molecule.topology import Topology
 
@@ -24,7 +24,6 @@ _TITRATION = {
     "CYS": (8.5, "CYS", "CYM"),
     "LYS": (10.4, "LYS", "LYN"),
 }
-_BOND = 1.05
 _NOT_AT_TERMINI = ("ASH", "GLH", "CYM", "LYN")
 
 Variant = str | list[tuple[str, str]] | None
@@ -89,26 +88,6 @@ def _ligand_hydrogens(topology: Topology, residue: int, force_field: app.ForceFi
     ]
 
 
-def _pointed_outward(
-    topology: app.Topology, positions: np.ndarray, is_heavy: np.ndarray
-) -> np.ndarray:
-    """`positions`, with each lone hydrogen opposite its parent's other bonds.
-
-    Modeller sometimes leaves one between them, and relaxing then turns the centre inside out.
-    """
-    bonds = np.array([(first.index, second.index) for first, second in topology.bonds()])
-    parent, other = np.vstack([bonds, bonds[:, ::-1]]).T
-    outward, is_firm = np.zeros_like(positions), is_heavy[other]
-    np.add.at(
-        outward, parent[is_firm], geometry.unit(positions[parent] - positions[other])[is_firm]
-    )
-    n_heavy, n_light = (np.bincount(parent, each)[parent] for each in (is_firm, ~is_firm))
-    is_lone = ~is_firm & (n_light == 1) & (n_heavy >= 2)
-    positions = positions.copy()
-    positions[other[is_lone]] = (positions + _BOND * geometry.unit(outward))[parent[is_lone]]
-    return positions
-
-
 def protonated(
     topology: Topology, frame: np.ndarray, force_field: app.ForceField, ph: float, keep: bool
 ) -> Blueprint:
@@ -118,22 +97,25 @@ def protonated(
     variants: list[Variant] = ["CYX" if state == "CYM" else state for state in states]
     others = range(len(states), topology.tokens.residue[-1] + 1)
     variants += [_ligand_hydrogens(topology, residue, force_field) for residue in others]
-    modeller = app.Modeller(to_topology(topology), to_positions(frame))
+    ordered, own, tokens = in_chain_order(topology)
+    residues = list(dict.fromkeys(topology.tokens.residue[tokens].tolist()))
+    modeller = app.Modeller(to_topology(ordered), to_positions(frame[own]))
     with repeatable() as platform:
-        chosen = modeller.addHydrogens(variants=variants, platform=platform)
+        chosen = modeller.addHydrogens(
+            variants=[variants[row] for row in residues], platform=platform
+        )
     is_heavy = np.array(
         [each.element is not app.element.hydrogen for each in modeller.topology.atoms()]
     )
     return Blueprint(
         topology=modeller.topology,
-        positions=_pointed_outward(modeller.topology, angstrom(modeller.positions), is_heavy),
-        own=np.arange(len(frame)),
+        positions=angstrom(modeller.positions),
+        own=own,
         places=np.flatnonzero(is_heavy),
         names={
-            row: state or chosen[row] or str(name)
-            for row, (state, name) in enumerate(
-                zip(states, topology.protein.tokens.name, strict=True)
-            )
+            place: states[row] or chosen[place] or str(topology.tokens.name[row])
+            for place, row in enumerate(residues)
+            if row < len(states)
         },
         notices=tuple(notices),
     )

@@ -129,9 +129,9 @@ class Seeds(list[Seed]):
             for stem, seed in zip(stems, self, strict=True):
                 with (stage / f"{stem}.{suffix}").open("w", encoding="utf-8") as file:
                     kind.writeFile(topology, seed.positions, file, keepIds=True)
-                (stage / f"{stem}.system.xml").write_text(
-                    openmm.XmlSerializer.serialize(seed.system), "utf-8"
-                )
+                is_open = "system" in vars(seed)  # The caller may have changed it since.
+                xml = openmm.XmlSerializer.serialize(seed.system) if is_open else seed.system_xml
+                (stage / f"{stem}.system.xml").write_text(xml, "utf-8")
                 (stage / f"{stem}.state.xml").write_text(
                     openmm.XmlSerializer.serialize(seed.state), "utf-8"
                 )

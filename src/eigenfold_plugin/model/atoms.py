@@ -1,4 +1,4 @@
-"""The atom model: peptide-plane turns and rotamer odds, from a CA trace and its sequence."""
+"""The atom model: peptide-plane turns from a CA trace, then rotamer odds from the backbone."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +10,10 @@ from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from eigenfold_plugin.model.checkpoint import Network
+from eigenfold_plugin.model.devices import one_thread
+from eigenfold_plugin.model.side_chains import Pockets, SideChainNetwork, pockets
 from eigenfold_plugin.molecule import backbone, geometry, packing, residues
-from eigenfold_plugin.molecule.builder import Guess
+from eigenfold_plugin.molecule.residues import CA
 from eigenfold_plugin.molecule.topology import Topology
 
 N_TURN_BINS, N_ROTAMERS = 36, 24
@@ -25,6 +27,7 @@ class Surroundings(NamedTuple):
 
     window: Tensor
     window_types: Tensor
+    rows: Tensor
     near: Tensor
     near_types: Tensor
 
@@ -47,6 +50,7 @@ def surroundings(topology: Topology, trace: np.ndarray) -> Surroundings:
     return Surroundings(
         torch.from_numpy(window / 3).float(),
         torch.from_numpy(np.where(exists, topology.types[rows], _N_TYPES)),
+        torch.from_numpy(near),
         torch.from_numpy(features).float(),
         torch.from_numpy(topology.types[near]),
     )
@@ -54,8 +58,12 @@ def surroundings(topology: Topology, trace: np.ndarray) -> Surroundings:
 
 @dataclass(frozen=True, kw_only=True)
 class AtomConfig:
+    """With no `side_chain_layers`, rotamers are judged from the trace alone."""
+
     width: int = 192
     neighbour_width: int = 48
+    side_chain_width: int = 96
+    side_chain_layers: int = 0
 
 
 class AtomModel(Network):
@@ -85,19 +93,26 @@ class AtomModel(Network):
         self.norm = nn.LayerNorm(width)
         self.turn_head = nn.Linear(width, N_TURN_BINS)
         self.rotamer_head = nn.Linear(width, _N_TYPES * N_ROTAMERS)
+        layers = config.side_chain_layers
+        self.side_chains = (
+            SideChainNetwork(width, config.side_chain_width, layers) if layers else None
+        )
 
-    def forward(self, x: Surroundings) -> tuple[Tensor, Tensor]:
-        """Log-probabilities of each residue's peptide turn and of its rotamer."""
+    def forward(self, x: Surroundings) -> Tensor:
+        """What the trace says of each residue, (n, width)."""
         near = self.near(torch.cat([x.near, self.types(x.near_types)], -1))
         window = torch.cat([x.window, self.types(x.window_types)], -1).flatten(1)
         h = self.inputs(torch.cat([window, (near * x.near[..., -1:]).sum(1)], -1))
         for block in self.blocks:
             h = h + block(h)
-        h = self.norm(h)
-        own = x.window_types[:, -_OFFSETS[0]]
-        rotamer = self.rotamer_head(h).unflatten(1, (_N_TYPES, -1))[torch.arange(len(h)), own]
-        rotamer = rotamer + self.rotamer_log_prior[own]
-        return self.turn_head(h).log_softmax(-1), rotamer.log_softmax(-1)
+        return self.norm(h)
+
+    def rotamer_log_odds(self, h: Tensor, x: Pockets) -> Tensor:
+        """The log-probability of each residue's rotamers."""
+        if self.side_chains:
+            h = h + self.side_chains(x, h)
+        logits = self.rotamer_head(h).unflatten(1, (_N_TYPES, -1))[torch.arange(len(h)), x.types]
+        return (logits + self.rotamer_log_prior[x.types]).log_softmax(-1)
 
     @cached_property
     def shapes(self) -> np.ndarray:
@@ -105,9 +120,23 @@ class AtomModel(Network):
         return packing.rotamer_shapes(self.rotamers.double().numpy())
 
     @torch.no_grad()
-    def guess(self, topology: Topology, trace: np.ndarray) -> Guess:
-        """The builder's guide."""
-        turn, rotamer = (each.numpy() for each in self(surroundings(topology, trace)))
+    @one_thread()
+    def place(self, topology: Topology, slots: np.ndarray, rng: np.random.Generator) -> None:
+        """Fill in `slots` with the likeliest peptide turns, and rotamers packed against overlap."""
+        h, rows = self(surroundings(topology, slots[:, CA])), topology.unfinished(slots)
         # Squared odds keep the mean on the likelier side when a peptide could flip.
+        odds = (2 * self.turn_head(h)).softmax(-1).numpy()
         phases = np.exp(2j * np.pi * np.arange(N_TURN_BINS) / N_TURN_BINS)
-        return Guess(np.angle((np.exp(2 * turn) * phases).sum(1)), self.shapes, -rotamer)
+        backbone.place_backbone(topology, slots, np.angle((odds * phases).sum(1)))
+        if len(rows):
+            costs = -self.rotamer_log_odds(h, pockets(topology, slots)).numpy()
+            packing.pack(topology, slots, rows, self.shapes, costs)
+
+    @torch.no_grad()
+    @one_thread()
+    def jumps(self, topology: Topology, reference: np.ndarray) -> packing.Rotamers:
+        """The jumps that are open to the side chains of a whole structure."""
+        slots = topology.to_slots(reference)
+        h = self(surroundings(topology, slots[:, CA]))
+        costs = -self.rotamer_log_odds(h, pockets(topology, slots)).numpy()
+        return packing.Rotamers(topology, reference, self.shapes, costs)

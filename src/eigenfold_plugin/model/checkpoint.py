@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -25,6 +26,11 @@ class Network(nn.Module):
     def __init__(self, config: Any) -> None:
         super().__init__()
         self.config = config
+
+    @property
+    def device(self) -> torch.device:
+        """Where the weights are."""
+        return next(self.parameters()).device
 
     @classmethod
     def file_name(cls) -> str:
@@ -62,7 +68,9 @@ class Network(nn.Module):
     def save(self, folder: Path) -> Path:
         """Write the network into `folder`, in half precision."""
         header = {"format": FORMAT_VERSION, "config": dataclasses.asdict(self.config)}
-        state = {key: value.detach().half().contiguous() for key, value in self.stored().items()}
+        state = {
+            key: value.detach().cpu().half().contiguous() for key, value in self.stored().items()
+        }
         path = folder / self.file_name()
         write_whole(path, save(state, {"eigenfold": json.dumps(header)}))
         return path

@@ -62,7 +62,8 @@ def evidence(topology: Topology, prediction: Prediction, trace: Tensor) -> Evide
     pointing = functional.pad(pointing @ geometry.frames(trace).mT, (0, 0, 0, 0, 1, 1))
     kappa = prediction.direction.norm(dim=-1)
     agreement = (pointing * prediction.direction).sum(-1) / (kappa + 1e-3)
-    place = torch.arange(n)
+    place, piece = torch.arange(n), torch.from_numpy(topology.tokens.piece)
+    separation = (place - place[:, None]).abs().log1p() / 2 - 2
     pair = [
         *kept,
         near,
@@ -71,7 +72,7 @@ def evidence(topology: Topology, prediction: Prediction, trace: Tensor) -> Evide
         variance.log() / 2 - 1,
         ((distance - mean) * variance.rsqrt()).clamp(-4, 4),
         geometry.interpolate(log_odds, geometry.distance_to_bin(distance)).clamp_min(-10) / 2 + 1,
-        (place - place[:, None]).abs().log1p() / 2 - 2,
+        separation.masked_fill(piece != piece[:, None], 2.0),
         (odds * log_odds).sum(-1) + 2.5,
         *(each for half in (kappa.log1p() - 1, agreement) for each in (half, half.T)),
     ]
@@ -142,4 +143,5 @@ class ConfidenceHead(Network):
             pae=(logits.pae.softmax(-1) @ errors).fill_diagonal_(0).numpy(),
             pde=(logits.pde.softmax(-1) @ errors).fill_diagonal_(0).numpy(),
             resolved=logits.resolved.sigmoid().numpy(),
+            chain=topology.tokens.piece,
         )

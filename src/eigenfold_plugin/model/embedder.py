@@ -1,15 +1,20 @@
 """From a sequence to the trunk's inputs: ESM-2's last state, and its attention in few channels."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from eigenfold_plugin.model import esm
 from eigenfold_plugin.model.checkpoint import Network
+from eigenfold_plugin.model.devices import CPU
 from eigenfold_plugin.progress import Progress
+
+_LINKER = "G" * 25
 
 
 @dataclass(frozen=True)
@@ -18,6 +23,18 @@ class Embedding:
 
     single: Tensor
     pair: Tensor
+
+    def take(self, rows: np.ndarray) -> "Embedding":
+        """The features of some residues."""
+        if len(rows) == len(self.single):
+            return self
+        return Embedding(self.single[rows], self.pair[rows[:, None], rows])
+
+
+def linked(chains: Sequence[str]) -> tuple[str, np.ndarray]:
+    """Chains as an embedder reads them, joined by glycines, and where their own residues are."""
+    chain = np.repeat(np.arange(len(chains)), [len(each) for each in chains])
+    return _LINKER.join(chains), np.arange(len(chain)) + len(_LINKER) * chain
 
 
 class Embedder(Protocol):
@@ -49,9 +66,10 @@ class Projection(Network):
 
 
 @functools.cache
-def language_model() -> esm.Esm2:
+def language_model(device: torch.device = CPU) -> esm.Esm2:
     """ESM-2 650M, loaded once."""
-    return esm.Esm2(esm.download(), int8=esm.has_fast_int8())
+    int8 = device == CPU and esm.has_fast_int8()
+    return esm.Esm2(esm.download(), int8=int8, device=device, cache=esm.int8_cache())
 
 
 class EsmEmbedder:
@@ -70,5 +88,5 @@ class EsmEmbedder:
             pair.addmm_(self._projection.compress(attention).flatten(1).T, weights[layer].T)
             self._progress("Reading the sequence", (layer + 1) / len(weights))
 
-        single = language_model()(sequence, add)
+        single = language_model(self._projection.device)(sequence, add)
         return Embedding(single, pair.view(n, n, -1).clamp_(-8, 8))

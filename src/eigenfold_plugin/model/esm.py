@@ -1,16 +1,21 @@
 """ESM-2 (Lin et al., 2023), run one layer at a time so that its attention maps never pile up."""
 
+import contextlib
+import functools
 import json
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import torch
 from safetensors import safe_open
+from safetensors.torch import load_file, save
 from torch import Tensor
 from torch.nn import functional
 
+from eigenfold_plugin.atomic import write_whole
 from eigenfold_plugin.errors import EigenfoldError
+from eigenfold_plugin.model.devices import CPU
 
 REPOSITORY = "facebook/esm2_t33_650M_UR50D"
 REVISION = "08e4846e537177426273712802403f7ba8261b6c"
@@ -39,6 +44,13 @@ def download() -> Path:
     return Path(path).parent
 
 
+def int8_cache() -> Path:
+    """Where the rounded weights (0.65 GB) are kept, within the Hugging Face cache."""
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+
+    return Path(HF_ASSETS_CACHE) / "eigenfold-plugin" / "esm2-int8" / REVISION
+
+
 def tokens(sequence: str) -> list[int]:
     """A sequence in ESM-2's vocabulary, between its start and end marks."""
     return [_START, *(_FIRST_LETTER + _LETTERS.index(letter) for letter in sequence), _END]
@@ -49,30 +61,32 @@ def has_fast_int8() -> bool:
     return platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 
 
-class _Int8Linear:
-    """A linear layer with one scale for each token and one for each output channel.
+def _rounded(weight: Tensor, bias: Tensor, x: Tensor) -> dict[str, Tensor]:
+    """A linear layer in int8, with one scale for each output channel, given typical inputs `x`.
 
-    Most of an input's size is an offset that all tokens share. The first call, which is exact,
-    measures that offset and moves it into the bias; later calls round only what is left.
+    Most of an input's size is an offset that all tokens share, which moves into the bias.
     """
+    # Seven bits for weights: AVX2 adds two products in 16 bits, which eight would overflow.
+    low, high = weight.aminmax(dim=1)
+    scale = torch.maximum(-low, high).clamp_min(1e-12) / 63
+    offset = x[1:-1].mean(0)
+    return {
+        "offset": offset,
+        "bias": bias + weight @ offset,
+        "scale": scale,
+        "weight": (weight / scale[:, None]).round_().to(torch.int8),
+    }
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.weight: Tensor | None = weight
-        self.bias = bias
 
-    def _calibrate(self, x: Tensor, weight: Tensor) -> Tensor:
-        exact = functional.linear(x, weight, self.bias)
-        self.offset, self.bias, self.weight = x[1:-1].mean(0), exact[1:-1].mean(0), None
-        # Seven bits for weights: AVX2 adds two products in 16 bits, which eight would overflow.
-        self.scale = weight.abs().amax(1).clamp_min(1e-12) / 63
-        rounded = weight.div_(self.scale[:, None]).round_().to(torch.int8)
-        self.packed = torch.ops.onednn.qlinear_prepack(rounded, None)
+class _Int8Linear:
+    """Such a layer. Each token's input, less the offset, is rounded on a scale of its own."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, scale: Tensor, offset: Tensor) -> None:
+        self.packed = torch.ops.onednn.qlinear_prepack(weight, None)
+        self.bias, self.scale, self.offset = bias.clone(), scale.clone(), offset.clone()
         self.zero = torch.zeros(len(weight), dtype=torch.long)
-        return exact
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.weight is not None:
-            return self._calibrate(x, self.weight)
         x = x - self.offset
         scale = x.abs().amax(1, keepdim=True).clamp_min(1e-12) / 127
         rounded = x.div_(scale).add_(128.5).to(torch.uint8)
@@ -83,25 +97,31 @@ class _Int8Linear:
         return torch.addcmul(self.bias, product, scale, out=product)
 
 
+def _matrices(read: Callable[[str], Tensor]) -> list[tuple[Tensor, Tensor]]:
+    """A layer's four weights and biases, with each layer norm's gain and shift folded in."""
+
+    def linear(*names: str, norm: str | None = None) -> tuple[Tensor, Tensor]:
+        weight = torch.cat([read(f"{name}.weight") for name in names])
+        bias = torch.cat([read(f"{name}.bias") for name in names])
+        if norm:
+            bias += weight @ read(f"{norm}.bias")
+            weight *= read(f"{norm}.weight")
+        return weight, bias
+
+    parts = (f"attention.self.{part}" for part in ("query", "key", "value"))
+    return [
+        linear(*parts, norm="attention.LayerNorm"),
+        linear("attention.output.dense"),
+        linear("intermediate.dense", norm="LayerNorm"),
+        linear("output.dense"),
+    ]
+
+
 class _Layer:
-    """One transformer layer. Each layer norm's gain and shift are folded into the next matrix."""
+    """One transformer layer, around its four linear maps."""
 
-    def __init__(self, read: Callable[[str], Tensor], n_heads: int, int8: bool) -> None:
-        def linear(*names: str, norm: str | None = None) -> Callable[[Tensor], Tensor]:
-            weight = torch.cat([read(f"{name}.weight") for name in names])
-            bias = torch.cat([read(f"{name}.bias") for name in names])
-            if norm:
-                bias += weight @ read(f"{norm}.bias")
-                weight *= read(f"{norm}.weight")
-            if int8:
-                return _Int8Linear(weight, bias)
-            return lambda x: functional.linear(x, weight, bias)
-
-        parts = (f"attention.self.{part}" for part in ("query", "key", "value"))
-        self.query_key_value = linear(*parts, norm="attention.LayerNorm")
-        self.mix = linear("attention.output.dense")
-        self.widen = linear("intermediate.dense", norm="LayerNorm")
-        self.narrow = linear("output.dense")
+    def __init__(self, linears: Iterable[Callable[[Tensor], Tensor]], n_heads: int) -> None:
+        self.query_key_value, self.mix, self.widen, self.narrow = linears
         self.n_heads = n_heads
 
     def __call__(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -110,7 +130,8 @@ class _Layer:
         heads = heads.view(n, 3, self.n_heads, -1).permute(1, 2, 0, 3)
         first, second = heads[:2].chunk(2, -1)
         half = first.shape[-1]
-        angle = torch.arange(n)[:, None] * 10000 ** (-torch.arange(half) / half)
+        place, pace = (torch.arange(size, device=x.device) for size in (n, half))
+        angle = place[:, None] * 10000 ** (-pace / half)
         cos, sin = angle.cos(), angle.sin()
         query, key = torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
         attention = (query * query.shape[-1] ** -0.5 @ key.mT).softmax(-1)
@@ -119,30 +140,65 @@ class _Layer:
         return x, attention
 
 
+def _calibrated(
+    matrices: list[tuple[Tensor, Tensor]], n_heads: int, x: Tensor
+) -> tuple[dict[str, Tensor], Tensor]:
+    """A layer's int8 tensors by "map.name", and its exact output for the typical input `x`."""
+    stored: dict[str, Tensor] = {}
+
+    def exact(index: int, inputs: Tensor) -> Tensor:
+        rounded = _rounded(*matrices[index], inputs)
+        stored.update({f"{index}.{key}": each for key, each in rounded.items()})
+        return functional.linear(inputs, *matrices[index])
+
+    return stored, _Layer((functools.partial(exact, k) for k in range(4)), n_heads)(x)[0]
+
+
 class Esm2:
-    """An ESM-2 model, from a folder in the Hugging Face layout."""
+    """An ESM-2 model, from a folder in the Hugging Face layout.
 
-    def __init__(self, folder: Path, *, int8: bool) -> None:
+    Rounding to `int8` takes seconds, so the result is kept in `cache`, if that can be written.
+    """
+
+    def __init__(
+        self, folder: Path, *, int8: bool, device: torch.device = CPU, cache: Path | None = None
+    ) -> None:
         config = json.loads((folder / "config.json").read_text())
-        self.n_heads: int = config["num_attention_heads"]
+        n_heads, n_layers = config["num_attention_heads"], config["num_hidden_layers"]
 
-        def reader(prefix: str) -> Callable[[str], Tensor]:
-            def read(name: str) -> Tensor:
-                # Opened for each tensor, so that the file's pages do not all stay resident.
-                with safe_open(folder / "model.safetensors", "pt") as file:
-                    return file.get_tensor(prefix + name)
+        def read(name: str) -> Tensor:
+            # Opened for each tensor, so that the file's pages do not all stay resident.
+            with safe_open(folder / "model.safetensors", "pt") as file:
+                return file.get_tensor(f"esm.{name}").to(device)
 
-            return read
+        def matrices(index: int) -> list[tuple[Tensor, Tensor]]:
+            return _matrices(lambda name: read(f"encoder.layer.{index}.{name}"))
 
-        read = reader("esm.")
+        def rounded() -> Iterator[dict[str, Tensor]]:
+            paths = [cache / f"{index}.safetensors" for index in range(n_layers)] if cache else []
+            if paths and all(path.exists() for path in paths):
+                yield from map(load_file, paths)
+                return
+            x = self._embedding[tokens(_CALIBRATION)]
+            for index in range(n_layers):
+                stored, x = _calibrated(matrices(index), n_heads, x)
+                with contextlib.suppress(OSError):
+                    for path in paths[index : index + 1]:
+                        write_whole(path, save(stored))
+                yield stored
+
         self._embedding = read("embeddings.word_embeddings.weight") * _EMBEDDING_SCALE
-        self._layers = []
-        x = self._embedding[tokens(_CALIBRATION)]
-        for index in range(config["num_hidden_layers"]):
-            layer = _Layer(reader(f"esm.encoder.layer.{index}."), self.n_heads, int8)
-            if int8:
-                x, _ = layer(x)
-            self._layers.append(layer)
+        linears: Iterable[list] = (
+            [functools.partial(functional.linear, weight=w, bias=b) for w, b in matrices(index)]
+            for index in range(n_layers)
+        )
+        if int8:
+            keys = ("weight", "bias", "scale", "offset")
+            linears = (
+                [_Int8Linear(*(stored[f"{k}.{key}"] for key in keys)) for k in range(4)]
+                for stored in rounded()
+            )
+        self._layers = [_Layer(each, n_heads) for each in linears]
 
     @torch.no_grad()
     def __call__(self, sequence: str, on_attention: Callable[[int, Tensor], None]) -> Tensor:

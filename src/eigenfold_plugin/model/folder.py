@@ -1,8 +1,10 @@
 """From the trunk's prediction to CA traces, and to scores for any trace."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -10,6 +12,7 @@ from torch.nn import functional
 from eigenfold_plugin.diffusion import sampler
 from eigenfold_plugin.diffusion.process import HarmonicProcess, harmonic_prior
 from eigenfold_plugin.diffusion.springs import SpringDenoiser, realise
+from eigenfold_plugin.model import docking
 from eigenfold_plugin.model.likelihood import TraceLikelihood
 from eigenfold_plugin.model.trunk import Prediction
 from eigenfold_plugin.molecule import geometry
@@ -34,7 +37,7 @@ class Folder:
         self.process = HarmonicProcess(prior)
         self.likelihood = TraceLikelihood(topology, prediction)
         self._stiffness = _STIFFNESS * self.likelihood.variance.rsqrt()
-        self._prediction, self._score = prediction, score
+        self._prediction, self._score, self._chain = prediction, score, topology.tokens.piece
 
     @cached_property
     def _conditioning(self) -> "Conditioning":
@@ -72,7 +75,18 @@ class Folder:
         """Folds, (count, n, 3): diffused from the prior, then refined by their likelihood."""
         start = self.process.to_points(self.process.draw_prior(count, generator, dimensions=4))
         traces = sampler.sample(self.process, self.denoiser(start, generator), count, generator)
-        return self.likelihood.refine(self.likelihood.hands(traces) * traces)
+        traces = self.likelihood.refine(self.likelihood.hands(traces) * traces)
+        return self._docked(traces) if self._chain[-1] else traces
+
+    def _docked(self, traces: Tensor) -> Tensor:
+        """Each complex as it is, or parted and refined again if that is likelier; then touching."""
+
+        def slid(move: Callable[[np.ndarray, np.ndarray], np.ndarray], folds: Tensor) -> Tensor:
+            return torch.from_numpy(np.stack([move(each, self._chain) for each in folds.numpy()]))
+
+        again = self.likelihood.refine(slid(docking.parted, traces))
+        is_better = self.likelihood(again)[0] < self.likelihood(traces)[0]
+        return slid(docking.joined, torch.where(is_better[:, None, None], again, traces))
 
     @torch.no_grad()
     def elbo(self, traces: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ _f = np.float32
 # Weights beside the distances' log-likelihood, chosen on the validation chains.
 _NEAR_AGREEMENT, _DIRECTION, _DIHEDRAL, _BOND, _OVERLAP = 45.0, 14.0, 3.0, 200.0, 10.0
 _CLOSEST = 4.6
+# Between chains, many vague pairs would outvote the overlap, so they count less and it counts more.
+_INTERFACE, _WALL, _CLOSEST_ACROSS = 0.5, 100.0, 5.7
 _OUTLIER_ODDS = 1e-4
 _LEAST_NEARNESS = 0.25
 _BOND_VARIANCE = 0.01
@@ -101,6 +103,10 @@ class TraceLikelihood:
         # The last bin gathers all longer distances, which would make it a trap.
         table[:, -1] = table[:, -2]
         table += _OVERLAP * (_CLOSEST - grid).clamp_min(0) ** 2
+        piece = torch.from_numpy(topology.tokens.piece)
+        across = piece[first] != piece[second]
+        table[across] *= _INTERFACE
+        table[across] += _WALL * (_CLOSEST_ACROSS - grid).clamp_min(0) ** 2
         table[self.variance[first, second] == _BOND_VARIANCE] = 0
         self._table = table.numpy()
 

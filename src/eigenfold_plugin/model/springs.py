@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.model.checkpoint import Network
+from eigenfold_plugin.model.devices import one_thread
 from eigenfold_plugin.molecule import backbone, geometry, residues
 from eigenfold_plugin.molecule.residues import CB, N, O
 from eigenfold_plugin.molecule.topology import Molecule
@@ -207,6 +208,7 @@ class SpringModel(Network):
         return torch.cat([stiffness, _SOFTEST_DIHEDRAL + dihedral * _DIHEDRAL])
 
     @torch.no_grad()
+    @one_thread()
     def network(self, molecule: Molecule) -> ElasticNetwork:
         """The learned spring law."""
         inputs = graph(molecule)

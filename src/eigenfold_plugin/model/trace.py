@@ -10,6 +10,7 @@ N_DISTANCE_BINS = 48
 N_DIHEDRAL_BINS = 24
 N_DISTANCE_FEATURES = 11
 SHORTEST, LONGEST = 3.6, 50.0
+_LONGEST_BOND = 4.3
 LOG_STEP = math.log(LONGEST / SHORTEST) / (N_DISTANCE_BINS - 1)
 
 
@@ -69,3 +70,19 @@ def frames(trace: Tensor) -> Tensor:
     along = functional.normalize(bonds[..., :-1, :] + bonds[..., 1:, :], dim=-1)
     outward = functional.normalize(bonds[..., :-1, :] - bonds[..., 1:, :], dim=-1)
     return torch.stack([along, outward, torch.linalg.cross(along, outward)], -2)
+
+
+def bonded(trace: Tensor) -> Tensor:
+    """Whether each CA and the next are both resolved and adjacent, (n - 1,)."""
+    return trace.diff(dim=0).norm(dim=-1) < _LONGEST_BOND
+
+
+def pair_geometry(trace: Tensor) -> Tensor:
+    """(n, n, 4): the distance, then the direction of j on the axes of i. NaN where unknown."""
+    offset = trace[None] - trace[:, None]
+    distance = offset.norm(dim=-1, keepdim=True)
+    distance[..., 0].fill_diagonal_(torch.nan)
+    link = bonded(trace)
+    axes = frames(trace).masked_fill(~(link[:-1] & link[1:])[:, None, None], torch.nan)
+    axes = functional.pad(axes, (0, 0, 0, 0, 1, 1), value=torch.nan)
+    return torch.cat([distance, offset @ axes.mT / distance], -1)

@@ -47,7 +47,7 @@ def _fill(slots: np.ndarray, rows: np.ndarray, slot: int, positions: np.ndarray)
     slots[rows, slot] = np.where(np.isnan(slots[rows, slot]), positions, slots[rows, slot])
 
 
-def place_peptides(topology: Topology, slots: np.ndarray, turns: np.ndarray) -> None:
+def _place_peptides(topology: Topology, slots: np.ndarray, turns: np.ndarray) -> None:
     """Fill in missing N and C atoms of `slots` (n, 15, 3), with each peptide plane at its turn."""
     this, following = topology.runs(2).T
     trace = slots[:, CA]
@@ -90,3 +90,9 @@ def place_oxygens(topology: Topology, slots: np.ndarray) -> None:
     fill(this, O, slots[following, N])
     fill(last, O, np.where(np.isnan(slots[last, OXT]), slots[last, N], slots[last, OXT]))
     fill(last, OXT, slots[last, O])
+
+
+def place_backbone(topology: Topology, slots: np.ndarray, turns: np.ndarray) -> None:
+    """Fill in all missing backbone atoms."""
+    _place_peptides(topology, slots, turns)
+    place_oxygens(topology, slots)

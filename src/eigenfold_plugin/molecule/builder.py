@@ -1,14 +1,13 @@
 """The all-atom builder: whole, sound frames from partial structures and from moved traces."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from eigenfold_plugin.molecule import backbone, geometry, packing, residues
+from eigenfold_plugin.molecule import backbone, geometry, residues
 from eigenfold_plugin.molecule.minimiser import Terms, minimise
-from eigenfold_plugin.molecule.residues import CA, CB, OXT, C, N
+from eigenfold_plugin.molecule.residues import CB, OXT, C, N
 from eigenfold_plugin.molecule.stereochemistry import Stereochemistry
 from eigenfold_plugin.molecule.topology import Topology
 
@@ -19,18 +18,8 @@ _STRAINED = 3.0
 _CARRY_WEIGHTS, _N_CARRIERS = np.array([0.15, 1, 1, 1, 0.15]), 8
 
 
-class Guess(NamedTuple):
-    """What is likely around a CA trace of n residues.
-
-    `turns` (n,) are as in `backbone.peptide_turns`; `shapes` and `costs` as `packing.pack` takes.
-    """
-
-    turns: np.ndarray
-    shapes: np.ndarray
-    costs: np.ndarray
-
-
-Guide = Callable[[Topology, np.ndarray], Guess]
+Placer = Callable[[Topology, np.ndarray, np.random.Generator], None]
+"""Gives every missing atom in a protein's slots a rough place. Partial side chains go anew."""
 
 
 def _carriers(topology: Topology, given: np.ndarray) -> Iterator[tuple[np.ndarray, ...]]:
@@ -49,31 +38,21 @@ class Builder:
     Whatever is not protein keeps the shape that it has in `given`.
     """
 
-    def __init__(self, topology: Topology, guide: Guide, given: np.ndarray | None = None) -> None:
-        self.topology, self._guide = topology, guide
+    def __init__(self, topology: Topology, place: Placer, given: np.ndarray | None = None) -> None:
+        self.topology, self._place = topology, place
         self.stereochemistry = Stereochemistry(topology, given)
         self._window = topology.window(range(-2, 3))
         self._companions = [] if given is None else list(_carriers(topology, given))
 
-    def fill(self, positions: np.ndarray) -> np.ndarray:
-        """A rough place for every atom that is NaN. A partial side chain is replaced whole."""
+    def fill(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A rough place for every atom that is NaN."""
         topology = self.topology.protein
         slots = topology.to_slots(positions)
-        missing = np.isnan(slots[..., 0]) & (topology.atom_index >= 0)
-        to_pack = np.flatnonzero(missing[:, CB:OXT].any(1))
-        if len(to_pack) or missing[:, [N, C]].any():
-            guess = self._guide(topology, slots[:, CA])
-            backbone.place_peptides(topology, slots, guess.turns)
-        backbone.place_oxygens(topology, slots)
-        if len(to_pack):
-            packing.pack(topology, slots, to_pack, guess.shapes, guess.costs)
+        if np.isnan(slots[:, [N, C]]).any() or len(topology.unfinished(slots)):
+            self._place(topology, slots, rng)
+        else:
+            backbone.place_oxygens(topology, slots)
         return topology.from_slots(slots, positions)
-
-    def rotamers(self, reference: np.ndarray) -> packing.Rotamers:
-        """The jumps that are open to the side chains of a whole structure."""
-        protein = self.topology.protein
-        guess = self._guide(protein, reference[protein.tokens.centre])
-        return packing.Rotamers(protein, reference, guess.shapes, guess.costs)
 
     def carry(self, reference: np.ndarray, trace: np.ndarray) -> np.ndarray:
         """`reference` with each residue moved rigidly onto `trace`, turning with its neighbours."""

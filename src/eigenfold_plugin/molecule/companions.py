@@ -27,7 +27,7 @@ LIPIDS = frozenset(
     BNG LDA LMT LMN DMU C8E SDS DPC""".split()
 )
 COORDINATION = 2.9
-_TOUCHING, _BOND_SLACK, _LONGEST_PHOSPHATE_LINK = 4.5, 0.4, 2.4
+TOUCHING, _BOND_SLACK, _LONGEST_PHOSPHATE_LINK = 4.5, 0.4, 2.4
 _FIVE_PRIME_PHOSPHATE = ("P", "OP1", "OP2", "OP3")
 
 
@@ -140,7 +140,7 @@ def _bound(
                 least = 3 if run[0].elements[0] in ("Li", "Na", "K", "Rb", "Cs") else 2
                 is_bound = n_held >= least and is_metal(run[0].elements)[0]
             else:
-                is_bound = now == 0 or tree.query(own + shift)[0].min() < _TOUCHING
+                is_bound = now == 0 or tree.query(own + shift)[0].min() < TOUCHING
             if is_bound or run[0].name in keep:
                 kept.add(index)
                 for each in run:
@@ -241,9 +241,17 @@ def with_companions(
     records: Sequence[Record],
     cell: Cell | None,
     keep: Collection[str],
+    held: Collection[int],
 ) -> Molecule:
-    """`protein` with what belongs to it among the `others`, and those named in `keep`."""
-    candidates = (each for each in others if each.first.residue in keep or not _is_clutter(each))
+    """`protein` with what belongs to it among the `others`.
+
+    That includes those named in `keep`, and those whose `id` is `held` in a chain by one of them.
+    """
+    candidates = (
+        each
+        for each in others
+        if each.first.residue in keep or id(each) in held or not _is_clutter(each)
+    )
     found = [_companion(each, records, protein.name) for each in candidates]
     box = cell.vectors if cell is not None and cell.is_box else None
     molecules = list(_molecules(found, box))

@@ -7,12 +7,13 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule import geometry
-from eigenfold_plugin.molecule.companions import COORDINATION, is_metal
+from eigenfold_plugin.molecule.companions import COORDINATION, TOUCHING, is_metal
 from eigenfold_plugin.molecule.minimiser import Terms
 from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
 
 _BOND, _ANGLE, _RIGID, _ROTATABLE = 220.0, 60.0, 40.0, 1.0
-_HYDROGEN_BOND, _POLAR_CONTACT, _METAL_CONTACT = (2.6, 3.3), 2.0, 30.0
+_HYDROGEN_BOND, _POLAR_CONTACT, _BASE_PAIR, _METAL_CONTACT = (2.6, 3.3), 2.0, 8.0, 30.0
+_N_TIES, _TIE = 2, 3.0
 _STRAIGHT, _FLAT = 0.97, 0.96  # Cosines.
 
 
@@ -40,6 +41,20 @@ def polar_contacts(topology: Topology, positions: np.ndarray) -> tuple[np.ndarra
     to_metal = is_metal(elements)[pairs].any(1)
     is_bond = ~to_metal | (geometry.distance(*positions[pairs.T]) < COORDINATION)
     return pairs[is_bond], to_metal[is_bond]
+
+
+def _ties(topology: Topology, positions: np.ndarray) -> np.ndarray:
+    """Each ligand's few closest loose contacts, (m, 2), which hold one on the surface."""
+    present, token = np.flatnonzero(np.isfinite(positions[:, 0])), topology.atoms.token
+    pairs = present[KDTree(positions[present]).query_pairs(TOUCHING, output_type="ndarray")]
+    pairs = np.vstack([pairs, pairs[:, ::-1]])
+    own, other = topology.tokens.residue[token[pairs]].T
+    is_tie = (topology.tokens.kind[token[pairs[:, 0]]] == "ligand") & (own != other)
+    lengths = geometry.distance(*positions[pairs.T])
+    order = np.lexsort((lengths, own))
+    order = order[(is_tie & (lengths > _HYDROGEN_BOND[1]))[order]]
+    rank = np.arange(len(order)) - np.searchsorted(own[order], own[order])
+    return pairs[order[rank < _N_TIES]]
 
 
 def given_shapes(topology: Topology, positions: np.ndarray) -> Shapes:
@@ -71,10 +86,16 @@ def given_shapes(topology: Topology, positions: np.ndarray) -> Shapes:
     lengths = np.maximum(geometry.distance(*positions[pairs.T]), _HYDROGEN_BOND[0] * ~to_metal)
     apart = neighbours_in_graph(topology.bonds, len(positions), 3)[pairs[:, 0]]
     apart = apart.multiply(sparse.eye_array(len(positions), format="csr")[pairs[:, 1]]).sum(1) == 0
+    in_strands = (topology.tokens.kind[topology.atoms.token[pairs]] == "nucleotide").all(1)
+    holds = np.select([to_metal, in_strands], [_METAL_CONTACT, _BASE_PAIR], _POLAR_CONTACT)
     return Shapes(
-        Terms.join([at_length(own(bonds), _BOND), at_length(own(angles)[:, ::2], _ANGLE)]),
-        Terms.of(quadruples[is_defined], twists[is_defined], weights[is_defined]),
-        Terms.of(
-            pairs[apart], lengths[apart], np.where(to_metal, _METAL_CONTACT, _POLAR_CONTACT)[apart]
+        Terms.join(
+            [
+                at_length(own(bonds), _BOND),
+                at_length(own(angles)[:, ::2], _ANGLE),
+                at_length(_ties(topology, positions), _TIE),
+            ]
         ),
+        Terms.of(quadruples[is_defined], twists[is_defined], weights[is_defined]),
+        Terms.of(pairs[apart], lengths[apart], holds[apart]),
     )

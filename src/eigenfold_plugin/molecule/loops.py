@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from eigenfold_plugin.molecule import geometry, residues
 from eigenfold_plugin.molecule.alignment import align
 from eigenfold_plugin.molecule.minimiser import Repulsion, Terms, minimise
-from eigenfold_plugin.molecule.residues import CA_CA, C, N, O
+from eigenfold_plugin.molecule.residues import CA_CA, OXT, C, N, O
 from eigenfold_plugin.molecule.topology import (
     Atoms,
     Molecule,
@@ -32,7 +32,8 @@ _SPANS, _TWISTS, _EXTENDED_SHARE = np.array([5.5, 6.6]), np.radians([55.0, -115.
 def gaps(topology: Topology) -> np.ndarray:
     """The tokens after which a protein chain is broken."""
     tokens = topology.protein.tokens
-    return np.flatnonzero((np.diff(tokens.piece) > 0) & (tokens.chain[1:] == tokens.chain[:-1]))
+    has_end = topology.protein.atom_index[:-1, OXT] >= 0
+    return np.flatnonzero(has_end & (tokens.chain[1:] == tokens.chain[:-1]))
 
 
 def find_loops(topology: Topology, known: Mapping[str, Sequence[str]]) -> dict[int, str]:
@@ -148,6 +149,7 @@ def _inserted(
         piece=piece[: n_old + count],
         disulfides=protein.disulfides + count * (protein.disulfides > gap),
         state=widened(protein.tokens.state, ""),
+        is_capped=widened(protein.atom_index[:, OXT] < 0, True),
     )
     # Where each old atom goes. The OXT that ended the piece goes nowhere.
     token, growth = protein.atoms.token, len(new.atoms) - len(protein.atoms)

@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 from eigenfold_plugin.molecule import geometry, residues
 from eigenfold_plugin.molecule.companions import is_metal
 from eigenfold_plugin.molecule.residues import CA, CB, C, N
-from eigenfold_plugin.molecule.topology import Topology
+from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
 
-_PEPTIDE_TOLERANCE, _OVERLAP = 0.15, 2.2
+OVERLAP, _PEPTIDE_TOLERANCE = 2.2, 0.15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,16 +38,17 @@ def peptide_atoms(topology: Topology) -> np.ndarray:
     return np.column_stack([index[this][:, [CA, C]], index[following][:, [N, CA]]])
 
 
-def count_overlaps(topology: Topology, positions: np.ndarray) -> int:
-    """The number of overlaps in one frame."""
-    pairs = KDTree(positions).query_pairs(_OVERLAP, output_type="ndarray")
+def overlaps(topology: Topology, positions: np.ndarray) -> np.ndarray:
+    """The pairs of atoms that overlap in one frame, (m, 2)."""
+    pairs = KDTree(positions).query_pairs(OVERLAP, output_type="ndarray")
     pairs = pairs[~is_metal(topology.atoms.element)[pairs].any(1)]
     tokens, ends = topology.tokens, topology.atoms.token[pairs]
     apart = pairs[
         (np.ptp(tokens.residue[ends], axis=1) > 1) | (np.ptp(tokens.piece[ends], axis=1) > 0)
     ]
-    key = [len(positions), 1]
-    return int((~np.isin(apart @ key, topology.bonds @ key)).sum())
+    if not len(apart):
+        return apart
+    return apart[neighbours_in_graph(topology.bonds, len(positions), 2)[tuple(apart.T)] == 0]
 
 
 def assess(topology: Topology, frames: np.ndarray) -> Quality:
@@ -61,7 +62,7 @@ def assess(topology: Topology, frames: np.ndarray) -> Quality:
             inverted(topology, frame).sum(),
             (np.abs(geometry.dihedral(frame[nonproline])) < np.pi / 2).sum(),
             (np.abs(length - residues.C_N) > _PEPTIDE_TOLERANCE).sum(),
-            count_overlaps(topology, frame),
+            len(overlaps(topology, frame)),
         )
     per_frame = (counts / len(frames)).tolist()
     return Quality(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import gemmi
 import numpy as np
 
 
@@ -28,6 +29,16 @@ class Cell(NamedTuple):
 
     vectors: np.ndarray
     is_box: bool
+
+
+def cell_of(dimensions: np.ndarray | None, *, is_box: bool) -> Cell | None:
+    """The cell with three lengths and three angles, unless they are a placeholder."""
+    if dimensions is None or not (
+        min(dimensions[:3]) > 1 and 0 < min(dimensions[3:]) <= max(dimensions[3:]) < 180
+    ):
+        return None
+    cell = gemmi.UnitCell(*map(float, dimensions))
+    return Cell(np.array(cell.orth.mat.tolist()).T.copy(), is_box) if cell.volume > 0 else None
 
 
 class Copy(NamedTuple):

@@ -138,6 +138,15 @@ def chi_angles(kind: int, slots: np.ndarray) -> np.ndarray:
     return geometry.dihedral(slots[..., quadruples, :])
 
 
+def all_chi_angles(types: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """The chi angles of any residues, (n, 4): 0 past a type's count, NaN for missing atoms."""
+    chi = np.zeros((len(types), N_CHI))
+    for kind in np.unique(types):
+        angles = chi_angles(kind, slots[types == kind])
+        chi[types == kind, : angles.shape[1]] = angles
+    return chi
+
+
 @functools.cache
 def _step_table() -> np.ndarray:
     table = np.zeros((OXT - CB, len(NAMES), 7))

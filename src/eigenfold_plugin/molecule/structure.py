@@ -1,5 +1,6 @@
 """From the atom records of any file or toolkit to a molecule. All repair of input happens here."""
 
+import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -100,6 +101,27 @@ def _links(slots: np.ndarray, number: np.ndarray) -> np.ndarray:
     )
 
 
+def _is_modified(residue: Residue, keep: Collection[str]) -> bool:
+    """Whether a residue is to stay as it is, with a token for each atom."""
+    return residue.first.residue in keep and not naming.standard_residue(residue.first.residue)
+
+
+def _kept_links(
+    found: Sequence[Residue], records: Sequence[Record], keep: Collection[str], cell: Cell | None
+) -> Iterator[tuple[Residue, Residue]]:
+    """The peptide bonds to and from the modified residues that stay."""
+    for pair in itertools.pairwise(found if keep else ()):
+        if any(_is_modified(each, keep) for each in pair):
+            rows = [
+                each.choose(records)[1].get(atom) for each, atom in zip(pair, "CN", strict=True)
+            ]
+            if rows[0] is not None and rows[1] is not None:
+                ends = np.array([records[rows[0]].position, records[rows[1]].position])
+                ends = periodic.unwrap(ends, cell.vectors) if cell and cell.is_box else ends
+                if geometry.distance(ends[0], ends[1]) < _LONGEST_PEPTIDE:
+                    yield pair
+
+
 def _disulfides(types: np.ndarray, slots: np.ndarray) -> np.ndarray:
     """Pairs of cysteines, nearest first, with one partner each."""
     rows = np.flatnonzero((types == residues.CYSTEINE) & np.isfinite(slots[:, SG, 0]))
@@ -130,7 +152,7 @@ def _check_chains(survey: _Survey, trace: np.ndarray, linked: np.ndarray) -> Non
     if unknown := [survey.kept[row] for row in sorted(survey.unknown) if in_chain[row]]:
         raise InputError(
             f"{name}: {unknown[0]} is in the chain but is no L-amino acid that this program "
-            "knows; rename it to a standard residue, or drop it"
+            f"knows; keep it as atoms (--keep {unknown[0].first.residue}), rename it, or drop it"
         )
     steps = geometry.distance(trace[1:], trace[:-1])[linked[1:]]
     if not len(steps) or np.median(steps) < _SHORTEST_CA:
@@ -147,11 +169,13 @@ def from_records(
 ) -> Molecule:
     """The protein among `records` and what it binds: whole, and under standard names.
 
-    Gaps are breaks. Residues named in `keep` stay even if they look like solvent or additives.
+    Gaps are breaks. Residues named in `keep` stay as they are, even if they look like solvent or
+    additives or are modified amino acids.
     """
     survey = _Survey(list(records), name)
     for residue in (everything := group(survey.records)):
-        survey.add(residue)
+        if not _is_modified(residue, keep):
+            survey.add(residue)
     if not survey.kept:
         raise InputError(f"{name}: found no protein residues")
 
@@ -171,7 +195,11 @@ def from_records(
     firsts, piece = [each.first for each in chained], (~linked[in_chain]).cumsum() - 1
     types, slots = np.array(survey.types)[in_chain], slots[in_chain]
 
-    notices = list(survey.notices())
+    notices, links = (
+        list(survey.notices()),
+        list(_kept_links(everything, survey.records, keep, cell)),
+    )
+    capped = {id(first) for first, _ in links}
     if cell is not None and cell.is_box:
         slots = periodic.gather(slots, piece, cell.vectors)
     if not np.array_equal(slots, as_given[in_chain], equal_nan=True):
@@ -184,6 +212,7 @@ def from_records(
         piece=piece,
         disulfides=_disulfides(types, slots),
         state=np.array(survey.states)[in_chain],
+        is_capped=np.array([id(each) in capped for each in chained]),
     )
     first, last = topology.window([-len(types), len(types)]).T
     if len(
@@ -203,4 +232,5 @@ def from_records(
     )
     used = set(map(id, chained))
     others = [each for each in everything if id(each) not in used]
-    return with_companions(protein, others, survey.records, cell, keep)
+    held = {id(each) for link in links for each in link}
+    return with_companions(protein, others, survey.records, cell, keep, held)

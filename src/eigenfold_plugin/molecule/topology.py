@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,7 @@ from scipy import sparse
 
 from eigenfold_plugin.errors import InputError
 from eigenfold_plugin.molecule import residues
-from eigenfold_plugin.molecule.residues import CA, N_SLOTS, OXT, C, N
+from eigenfold_plugin.molecule.residues import CA, CB, N_SLOTS, OXT, C, N
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -25,9 +25,9 @@ class _Table:
     def __len__(self) -> int:
         return len(getattr(self, fields(self)[0].name))
 
-    def head(self, count: int) -> Self:
-        """The first rows."""
-        return type(self)(**{key: column[:count] for key, column in vars(self).items()})
+    def take(self, rows: slice | np.ndarray) -> Self:
+        """Some of the rows."""
+        return type(self)(**{key: column[rows] for key, column in vars(self).items()})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -83,8 +83,8 @@ class Topology:
             return self
         n_atoms = int(np.searchsorted(self.atoms.token, n_tokens))
         return Topology(
-            atoms=self.atoms.head(n_atoms),
-            tokens=self.tokens.head(n_tokens),
+            atoms=self.atoms.take(slice(n_atoms)),
+            tokens=self.tokens.take(slice(n_tokens)),
             bonds=self.bonds[self.bonds.max(1) < n_atoms],
         )
 
@@ -144,6 +144,11 @@ class Topology:
         own = slots[self.atoms.token, self.slot]
         return own if whole is None else np.concatenate([own, whole[len(own) :]])
 
+    def unfinished(self, slots: np.ndarray) -> np.ndarray:
+        """The tokens that lack a side-chain atom in `slots`."""
+        missing = np.isnan(slots[..., 0]) & (self.atom_index >= 0)
+        return np.flatnonzero(missing[:, CB:OXT].any(1))
+
     def on_centres(self, trace: np.ndarray) -> np.ndarray:
         """(tokens, 3) to (atoms, 3), with NaN for all but the tokens' centres."""
         positions = np.full((len(self.atoms), 3), np.nan)
@@ -166,6 +171,17 @@ class Topology:
         return f"{self.tokens.residue[-1] + 1:,} residues, {len(self.atoms):,} heavy atoms"
 
 
+class Template(NamedTuple):
+    """A relative's residue `codes` (n,) and CA `trace` (n, 3) along a sequence; NaN in gaps.
+
+    It says how two residues lie to each other only if they are in one `group` (n,).
+    """
+
+    codes: np.ndarray
+    trace: np.ndarray
+    group: np.ndarray
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Molecule:
     """One input, parsed.
@@ -173,7 +189,8 @@ class Molecule:
     `positions` is (atoms, 3) in Å with NaN for missing atoms, never for a token's centre; it is
     None for a sequence. `origin` has each atom's row among the source's, or -1. `loops` has the
     sequence that is known to be missing after a token. A prediction may have `plddt` (tokens,) and
-    `pae` (tokens, tokens). `notices` say what was dropped or converted on the way in.
+    `pae` (tokens, tokens). A sequence may have `templates`, and an `msa` (rows, tokens) of residue
+    codes with itself first. `notices` say what was dropped or converted on the way in.
     """
 
     name: str
@@ -183,6 +200,8 @@ class Molecule:
     loops: Mapping[int, str] = field(default_factory=dict)
     plddt: np.ndarray | None = None
     pae: np.ndarray | None = None
+    templates: tuple[Template, ...] = ()
+    msa: np.ndarray | None = None
     notices: tuple[str, ...] = ()
 
     def coordinates(self) -> np.ndarray:
@@ -200,7 +219,8 @@ class Molecule:
     def digest(self) -> str:
         """A hash of all that a result depends on, which its name does not."""
         tables = (*vars(self.topology.tokens).values(), self.positions, self.plddt, self.pae)
-        arrays = (np.asarray(each).tobytes() for each in tables if each is not None)
+        relatives = (self.msa, *(column for each in self.templates for column in each))
+        arrays = (np.asarray(each).tobytes() for each in tables + relatives if each is not None)
         return hashlib.sha256(b"".join([*arrays, repr(self.loops).encode()])).hexdigest()[:32]
 
     @property
@@ -210,14 +230,27 @@ class Molecule:
         positions = None if self.positions is None else self.positions[: len(topology.atoms)]
         return Molecule(name=self.name, topology=topology, positions=positions)
 
+    def noting(self, *notices: str) -> "Molecule":
+        """The same molecule with more notices."""
+        return replace(self, notices=(*self.notices, *notices))
+
     def with_trace(self, trace: np.ndarray) -> "Molecule":
         """The same molecule with only its tokens' centres placed."""
         return replace(self, positions=self.topology.on_centres(trace))
 
 
+def _graph(bonds: np.ndarray, n_nodes: int) -> sparse.coo_array:
+    return sparse.coo_array((np.ones(len(bonds)), tuple(bonds.T)), shape=(n_nodes, n_nodes))
+
+
+def connected_parts(bonds: np.ndarray, n_nodes: int) -> np.ndarray:
+    """For each node, which of the parts that `bonds` hold together it is in, from 0."""
+    return sparse.csgraph.connected_components(_graph(bonds, n_nodes), directed=False)[1]
+
+
 def neighbours_in_graph(bonds: np.ndarray, n_nodes: int, depth: int) -> sparse.csr_array:
     """A matrix that is non-zero where two nodes are at most `depth` bonds apart."""
-    graph = sparse.coo_array((np.ones(len(bonds)), tuple(bonds.T)), shape=(n_nodes, n_nodes))
+    graph = _graph(bonds, n_nodes)
     return sparse.linalg.matrix_power(graph + graph.T + sparse.eye_array(n_nodes), depth).tocsr()
 
 
@@ -230,11 +263,15 @@ def protein_topology(
     piece: np.ndarray,
     disulfides: np.ndarray,
     state: np.ndarray | None = None,
+    is_capped: np.ndarray | bool = False,
 ) -> Topology:
-    """A protein's topology. Each piece ends in OXT; `disulfides` are pairs of residues."""
+    """A protein's topology. `disulfides` are pairs of residues.
+
+    Each piece ends in OXT, unless its last residue `is_capped` by one that is kept as atoms.
+    """
     continues = np.append(np.diff(piece) == 0, False)
     present = residues.ATOM_NAMES[types] != ""
-    present[continues, OXT] = False
+    present[continues | is_capped, OXT] = False
     index = np.where(present, present.cumsum().reshape(present.shape) - 1, -1)
 
     linked = np.flatnonzero(continues)

@@ -1,11 +1,16 @@
 """Plots along a molecule's tokens, and maps of their pairs."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from eigenfold_plugin.molecule.topology import Topology
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 COLOURS = ("#0b63b6", "#d55e00", "#009e73")
 _MOST_BOUNDARIES = 30
@@ -15,6 +20,8 @@ def _number_residues(
     axis: Axis, topology: Topology, tokens: np.ndarray, n_ticks: int
 ) -> np.ndarray:
     """Label places with the input's residue numbers. Returns the places where chains meet."""
+    from matplotlib.ticker import FuncFormatter, MaxNLocator
+
     chain, number = topology.tokens.chain[tokens], topology.tokens.number[tokens]
     boundaries = np.flatnonzero(chain[1:] != chain[:-1]) + 0.5
 

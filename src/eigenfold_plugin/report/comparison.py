@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from eigenfold_plugin import __version__, plugins
 from eigenfold_plugin.atomic import staged
@@ -16,6 +14,9 @@ from eigenfold_plugin.report import page
 from eigenfold_plugin.report.axes import COLOURS, along_chain, pair_map
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
     from eigenfold_plugin.analysis.comparison import Comparison
 
 FILES = ("comparison.json", "comparison.html", "metrics.csv", "rmsf.csv")
@@ -83,6 +84,8 @@ def _component_map(axes: Axes, result: Comparison) -> None:
 
 def figure(result: Comparison) -> Figure:
     """RMSF profiles, the principal-component map, and the contact and correlation maps."""
+    from matplotlib.figure import Figure
+
     canvas = Figure(figsize=(11, 12), layout="constrained")
     axes = canvas.subplot_mosaic("rr;po;cx", height_ratios=(0.62, 1, 1))
     topology, motions = result.topology, (result.ensemble, result.reference)

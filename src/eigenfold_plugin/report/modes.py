@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from eigenfold_plugin import __version__
 from eigenfold_plugin.atomic import staged
@@ -17,6 +16,8 @@ from eigenfold_plugin.report import page
 from eigenfold_plugin.report.axes import COLOURS, along_chain, pair_map
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from eigenfold_plugin.analysis.modes import NormalModes
     from eigenfold_plugin.ensemble import Ensemble
 
@@ -55,6 +56,8 @@ def rows(modes: NormalModes, overlap: np.ndarray | None) -> tuple[list[str], lis
 
 def figure(modes: NormalModes) -> Figure:
     """The fluctuations, the softest modes, and maps of correlation and response."""
+    from matplotlib.figure import Figure
+
     topology, tokens = modes.molecule.topology, np.arange(len(modes.rmsf))
     has_maps = len(tokens) <= _MOST_MAPPED
     canvas = Figure(figsize=(11, 10 if has_maps else 5.5), layout="constrained")

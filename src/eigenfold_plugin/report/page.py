@@ -7,13 +7,16 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from eigenfold_plugin import __version__
 from eigenfold_plugin.io.tables import number
 from eigenfold_plugin.molecule.topology import Topology
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 _MOST_POINTS_IN_VIEW = 120_000
@@ -42,7 +45,7 @@ def paragraphs(lines: Iterable[str]) -> str:
     return "".join(f"<p>{html.escape(line)}</p>" for line in lines)
 
 
-def image(figure: Figure, description: str) -> str:
+def image(figure: "Figure", description: str) -> str:
     """A figure as an HTML image that carries its own data."""
     figure.savefig(buffer := io.BytesIO(), format="png", dpi=120)
     data = f"data:image/png;base64,{base64.b64encode(buffer.getvalue()).decode()}"

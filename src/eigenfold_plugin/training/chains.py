@@ -3,37 +3,57 @@
 import logging
 import zipfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from eigenfold_plugin import sources
 from eigenfold_plugin.errors import InputError
-from eigenfold_plugin.io import text
+from eigenfold_plugin.io import alignments, text
+from eigenfold_plugin.io.alignments import parse_alignment
 from eigenfold_plugin.io.structures import READERS
 from eigenfold_plugin.molecule import residues
+from eigenfold_plugin.molecule.homologues import encode, side_by_side
 from eigenfold_plugin.molecule.records import Record
-from eigenfold_plugin.molecule.sequence import from_sequence
+from eigenfold_plugin.molecule.sequence import SHORTEST_CHAIN, from_sequence
 from eigenfold_plugin.molecule.structure import from_records
-from eigenfold_plugin.molecule.topology import Molecule, Topology
+from eigenfold_plugin.molecule.topology import Molecule
 
 logger = logging.getLogger(__name__)
 
 _MISSING = -32768
-_SHORTEST_PIECE = 30
+_SHORTEST_PIECE, _CONTACT, _LEAST_CONTACTS = 30, 8.0, 10
+_ARCHIVES = {"single": "chains/*.npz", "aligned": "alignments.npz", "dimer": "dimers.npz"}
+KINDS = tuple(_ARCHIVES)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Chain:
-    """One chain. `positions` is (residues, 14, 3) in Å, NaN where an atom is missing."""
+    """One chain, or a dimer with ":" in its `sequence`.
+
+    `positions` is (residues, 14, 3) in Å, NaN where an atom is missing. `msa` is as a Molecule's.
+    """
 
     name: str
     sequence: str
     split: str
     positions: np.ndarray
     rmsf: np.ndarray | None = None
+    msa: np.ndarray | None = None
+
+    @property
+    def parts(self) -> list[str]:
+        """The sequence of each polypeptide."""
+        return self.sequence.split(":")
+
+    @property
+    def kind(self) -> str:
+        """One of `KINDS`."""
+        return "dimer" if ":" in self.sequence else "single" if self.msa is None else "aligned"
 
     @property
     def trace(self) -> np.ndarray:
@@ -55,9 +75,9 @@ class Chain:
         """Whether most residues have an atom past CB."""
         return bool(np.isfinite(self.positions[:, residues.CB + 1, 0]).mean() > 0.5)
 
-    def topology(self) -> Topology:
-        """The whole sequence, resolved or not."""
-        return from_sequence(self.sequence, self.name).topology
+    def target(self) -> Molecule:
+        """The whole sequence, resolved or not, with its alignment."""
+        return replace(from_sequence(self.sequence, self.name), msa=self.msa)
 
     def molecule(self) -> Molecule:
         """The resolved residues, numbered from 1 by their place in the sequence."""
@@ -99,50 +119,89 @@ def read_archive(path: Path) -> Iterator[Chain]:
         raise InputError(f"{path} lacks the arrays {', '.join(sorted(missing))}")
     positions = _angstrom(arrays["ca"])[:, None] + _angstrom(arrays["local"])
     positions[:, 1] = _angstrom(arrays["ca"])
+    aligned = encode(arrays["rows"].tobytes().decode()) if "rows" in arrays else None
     for index, name in enumerate(arrays["name"]):
-        rows = slice(*arrays["offset"][index : index + 2])
+        rows, msa = slice(*arrays["offset"][index : index + 2]), None
+        letters = arrays["sequence"][index].decode()
+        if aligned is not None:
+            msa, aligned = np.split(aligned, [int(arrays["depth"][index]) * len(letters)])
+            msa = msa.reshape(-1, len(letters))
+        if "first_length" in arrays:
+            first = arrays["first_length"][index]
+            letters = f"{letters[:first]}:{letters[first:]}"
         yield Chain(
             name=str(name),
-            sequence=arrays["sequence"][index].decode(),
+            sequence=letters,
             split=str(arrays["split"][index]),
             positions=positions[rows],
             rmsf=arrays["rmsf"][rows] if "rmsf" in arrays else None,
+            msa=msa,
         )
 
 
+def chain_of(protein: Molecule, name: str, pieces: Sequence[int] | None = None) -> Chain:
+    """Some unbroken pieces of a protein, or all."""
+    topology = protein.topology
+    pieces = range(len(topology.sequences)) if pieces is None else pieces
+    slots = topology.to_slots(protein.coordinates())[np.isin(topology.tokens.piece, pieces), :-1]
+    letters = ":".join(topology.sequences[piece] for piece in pieces)
+    return Chain(name=name, sequence=letters, split="train", positions=slots.astype(np.float32))
+
+
+def with_splits(chains: Sequence[Chain]) -> list[Chain]:
+    """One sequence in twenty goes to validation, with all its copies, unless that leaves none."""
+
+    def is_held_out(chain: Chain) -> bool:
+        return any(zlib.crc32(part.encode()) % 20 == 0 for part in chain.parts)
+
+    if all(map(is_held_out, chains)):
+        return list(chains)
+    return [replace(chain, split="valid") if is_held_out(chain) else chain for chain in chains]
+
+
 def _from_structure(path: Path) -> Iterator[Chain]:
-    topology = (molecule := sources.read(path).protein).topology
-    slots = topology.to_slots(molecule.coordinates())[:, :-1].astype(np.float32)
-    for piece, sequence in enumerate(topology.sequences):
-        if len(sequence) >= _SHORTEST_PIECE:
-            yield Chain(
-                name=f"{text.stem(path)}/{piece}",
-                sequence=sequence,
-                # By sequence, so that copies of a chain never land on both sides.
-                split="valid" if zlib.crc32(sequence.encode()) % 20 == 0 else "train",
-                positions=slots[topology.tokens.piece == piece],
-            )
+    """Each long piece, with the alignment that is named as the file is, and each touching pair."""
+    protein, name = sources.read(path).protein, text.stem(path)
+    tokens, sequences = protein.topology.tokens, protein.topology.sequences
+    named = (path.with_name(name + suffix) for suffix in alignments.SUFFIXES)
+    given = [parse_alignment(text.read_text(each), str(each)) for each in named if each.exists()]
+    for piece in (piece for piece, each in enumerate(sequences) if len(each) >= _SHORTEST_PIECE):
+        yield (chain := chain_of(protein, f"{name}/{piece}", [piece]))
+        if given and (msa := side_by_side(chain.parts, given)) is not None:
+            yield replace(chain, msa=msa)
+    near = KDTree(protein.trace).query_pairs(_CONTACT, output_type="ndarray")
+    near = near[tokens.chain[near[:, 0]] != tokens.chain[near[:, 1]]]
+    for pair, count in Counter(map(tuple, tokens.piece[near].tolist())).items():
+        lengths = sorted(len(sequences[piece]) for piece in pair)
+        if (
+            count >= _LEAST_CONTACTS
+            and lengths[0] >= SHORTEST_CHAIN
+            and lengths[1] >= _SHORTEST_PIECE
+        ):
+            yield chain_of(protein, f"{name}/{pair[0]}+{pair[1]}", pair)
 
 
-def read_chains(folder: Path) -> list[Chain]:
-    """The chains in `folder`: its chains/*.npz archives, or else its structure files."""
-    if archives := sorted(folder.glob("chains/*.npz")):
-        return [chain for archive in archives for chain in read_archive(archive)]
+def read_chains(folder: Path, kinds: Collection[str] = ("single",)) -> list[Chain]:
+    """The chains of some `kinds` in a folder's archives, or else in its structure files.
+
+    No training row shares a protein's sequence with a validation row among them.
+    """
     chains: list[Chain] = []
-    for path in sorted(folder.glob("*")):
-        if text.suffix(path) in READERS:
+    if any(folder.glob(_ARCHIVES["single"])):
+        paths = (path for kind in kinds for path in sorted(folder.glob(_ARCHIVES[kind])))
+        chains = [chain for path in paths for chain in read_archive(path)]
+    else:
+        for path in (each for each in sorted(folder.glob("*")) if text.suffix(each) in READERS):
             try:
                 chains += _from_structure(path)
             except InputError as error:
                 logger.warning("Skipped %s", error)
-    if not chains:
-        raise InputError(
-            f"{folder} holds neither chains/*.npz nor structure files with chains of "
-            f"{_SHORTEST_PIECE} residues or more"
-        )
-    return chains
-
-
-def read_atlas(folder: Path) -> list[Chain]:
-    """The chains in `folder`/atlas.npz that have both coordinates and RMSF."""
-    return [chain for chain in read_archive(folder / "atlas.npz") if chain.resolved_share > 0]
+        if not chains:
+            raise InputError(
+                f"{folder} holds neither chains/*.npz nor structure files with chains of "
+                f"{_SHORTEST_PIECE} residues or more"
+            )
+        chains = [chain for chain in with_splits(chains) if chain.kind in kinds]
+    held_out = {part for chain in chains if chain.split == "valid" for part in chain.parts}
+    held_out = {part for part in held_out if len(part) >= _SHORTEST_PIECE}
+    return [each for each in chains if each.split != "train" or held_out.isdisjoint(each.parts)]

@@ -39,7 +39,7 @@ def _local_offsets(topology: Topology, trace: np.ndarray) -> np.ndarray:
 
 
 def _example(chain: Chain, prediction: Prediction, generator: torch.Generator) -> _Example:
-    topology, truth = chain.topology(), chain.trace
+    topology, truth = chain.target().topology, chain.trace
     folder = Folder(topology, prediction)
     folds = folder.sample(2, generator)
     fold = folds[folder.elbo(folds).argmax()]

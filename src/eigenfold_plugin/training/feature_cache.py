@@ -1,18 +1,22 @@
 """Embeddings of the training chains, kept on disk because they cost more than training on them."""
 
 import hashlib
+import math
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
-from safetensors import safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 
 from eigenfold_plugin.atomic import write_whole
-from eigenfold_plugin.model.embedder import Embedder, Embedding
+from eigenfold_plugin.model.devices import CPU
+from eigenfold_plugin.model.embedder import Embedder, Embedding, linked
 from eigenfold_plugin.progress import Progress, silent
 
 _STEPS_PER_UNIT = 127 / 8
+_SECONDS_BETWEEN_COUNTS = 30
 
 
 def _digest(sequence: str) -> str:
@@ -20,13 +24,13 @@ def _digest(sequence: str) -> str:
 
 
 class FeatureCache:
-    """One file for each sequence. Several processes may read and fill a cache at once."""
+    """One file for each sequence, "A:B" for a dimer. Several processes may share a cache."""
 
     def __init__(self, root: Path, embedder_key: str) -> None:
         self.key, self.folder = embedder_key, root / embedder_key
 
     def _path(self, sequence: str) -> Path:
-        return self.folder / f"{_digest(sequence)}.safetensors"
+        return self.folder / f"{_digest(linked(sequence.split(':'))[0])}.safetensors"
 
     def __contains__(self, sequence: str) -> bool:
         return self._path(sequence).exists()
@@ -40,22 +44,25 @@ class FeatureCache:
         progress: Progress = silent,
     ) -> None:
         """Embed what is missing, in an order that is a fair sample wherever it stops."""
-        size = 0
+        size, counted = 0, -math.inf
         for index, sequence in enumerate(sorted(sequences, key=_digest)):
             if sequence not in self:
-                # Counted afresh, since other processes add to it too.
-                size = sum(path.stat().st_size for path in self.folder.glob("*.safetensors"))
-                embedding = embedder(sequence)
+                if time.monotonic() > counted + _SECONDS_BETWEEN_COUNTS:  # Others add to it too.
+                    size = sum(path.stat().st_size for path in self.folder.glob("*.safetensors"))
+                    counted = time.monotonic()
+                embedding = embedder(linked(sequence.split(":"))[0])
                 pair = (embedding.pair * _STEPS_PER_UNIT).round_().clamp_(-127, 127)
-                content = save({"single": embedding.single.half(), "pair": pair.to(torch.int8)})
+                content = save(
+                    {"single": embedding.single.half().cpu(), "pair": pair.to(CPU, torch.int8)}
+                )
                 size += len(content)
                 if size > max_bytes:
                     break
                 write_whole(self._path(sequence), content)
             progress("Embedding", max((index + 1) / len(sequences), size / max_bytes))
 
-    def read(self, sequence: str, rows: slice = slice(None)) -> Embedding:
-        """The embedding of a stretch of a cached sequence."""
-        with safe_open(self._path(sequence), "pt") as file:
-            single, pair = file.get_tensor("single")[rows], file.get_tensor("pair")[rows, rows]
-            return Embedding(single.float(), pair / _STEPS_PER_UNIT)
+    def read(self, sequence: str, rows: np.ndarray | slice = slice(None)) -> Embedding:
+        """The embedding of some residues of a cached sequence."""
+        stored = Embedding(**load_file(self._path(sequence)))
+        part = stored.take(linked(sequence.split(":"))[1][rows])
+        return Embedding(part.single.float(), part.pair / _STEPS_PER_UNIT)

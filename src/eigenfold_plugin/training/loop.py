@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 _WARM_UP_STEPS = 60
 _DECAY_SHARE = 0.6
+_YOUNG_PACE = 4.0
 _CHECKPOINT_SECONDS = 300
 
 
@@ -61,19 +62,30 @@ def fit(
     seed: int,
     progress: Progress,
     checkpoint: Callable[[], object] = lambda: None,
+    young: Collection[Tensor] = (),
 ) -> None:
     """Minimise `loss`, which draws its own batch and is told the share of the budget spent.
 
     `checkpoint` runs every five minutes and at the end. The rate warms up, holds, then falls
     linearly to zero as the budget runs out. Several processes each draw their own batches, and the
-    first keeps the checkpoints.
+    first keeps the checkpoints. `young` weights, added to a trained network, learn faster.
     """
     parameters = list(network.train().requires_grad_(True).parameters())
-    matrices = [each for each in parameters if each.ndim > 1 and min(each.shape[:2]) > 4]
-    others = [each for each in parameters if all(each is not matrix for matrix in matrices)]
+    matrices = {each for each in parameters if each.ndim > 1 and min(each.shape[:2]) > 4}
+    young = set(young)
+
+    def groups(chosen: Collection[Tensor]) -> list[dict]:
+        own = [each for each in parameters if each in chosen]
+        return [
+            {"params": [each for each in own if (each in young) == is_young], "pace": pace}
+            for is_young, pace in ((False, 1.0), (True, _YOUNG_PACE))
+        ]
+
     optimisers = [
-        _Muon(matrices, {"lr": schedule.rate, "weight_decay": schedule.weight_decay}),
-        torch.optim.AdamW(others, schedule.rate, betas=(0.9, 0.98), weight_decay=0),
+        _Muon(groups(matrices), {"lr": schedule.rate, "weight_decay": schedule.weight_decay}),
+        torch.optim.AdamW(
+            groups(set(parameters) - matrices), schedule.rate, (0.9, 0.98), weight_decay=0
+        ),
     ]
     torch.set_flush_denormal(True)  # Tiny gradients slow a CPU several times over.
     rng = np.random.default_rng([seed, processes.rank()])
@@ -87,9 +99,10 @@ def fit(
         processes.average_gradients(parameters)
         if not nn.utils.clip_grad_norm_(parameters, 1.0).isfinite():
             raise EigenfoldError(f"training diverged at step {step}; lower the rate")
+        share = min(step / _WARM_UP_STEPS, 1, (1 - done) / _DECAY_SHARE)
         for optimiser in optimisers:
-            share = min(step / _WARM_UP_STEPS, 1, (1 - done) / _DECAY_SHARE)
-            optimiser.param_groups[0]["lr"] = schedule.rate * share
+            for group in optimiser.param_groups:
+                group["lr"] = schedule.rate * share * group["pace"]
             optimiser.step()
         recent.append(value.item())
         now = time.monotonic()

@@ -1,34 +1,16 @@
-"""What a true CA trace says about each pair of residues, and the loss of predicting it."""
+"""The loss of predicting each pair's distance and direction."""
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from eigenfold_plugin.model import trace as geometry
-
-_LONGEST_BOND = 4.3
-
-
-def bonded(trace: Tensor) -> Tensor:
-    """Whether each CA and the next are both resolved and adjacent, (n - 1,)."""
-    return trace.diff(dim=0).norm(dim=-1) < _LONGEST_BOND
-
-
-def pair_targets(trace: Tensor) -> Tensor:
-    """(n, n, 4): the distance, then the direction of j on the axes of i. NaN where unknown."""
-    offset = trace[None] - trace[:, None]
-    distance = offset.norm(dim=-1, keepdim=True)
-    distance[..., 0].fill_diagonal_(torch.nan)
-    link = bonded(trace)
-    axes = geometry.frames(trace).masked_fill(~(link[:-1] & link[1:])[:, None, None], torch.nan)
-    axes = functional.pad(axes, (0, 0, 0, 0, 1, 1), value=torch.nan)
-    return torch.cat([distance, offset @ axes.mT / distance], -1)
 
 
 def pair_losses(logits: Tensor, direction: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
     """Mean negative log-likelihoods of the distances and of the directions.
 
-    `direction` (..., 3) is the natural parameter of a von Mises-Fisher law.
+    `direction` (..., 3) is the natural parameter of a von Mises-Fisher law, and `targets` (..., 4)
+    are as `pair_geometry` gives them.
     """
     known = targets.isfinite()
     distance, true_direction = targets[..., 0].nan_to_num(99.0), targets[..., 1:].nan_to_num()

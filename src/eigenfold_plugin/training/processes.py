@@ -35,7 +35,7 @@ def average_gradients(parameters: Sequence[Tensor]) -> None:
     """Give every process the mean gradient. A weight that none of them used keeps having none."""
     if count() == 1:
         return
-    used = torch.tensor([float(each.grad is not None) for each in parameters])
+    used = torch.tensor([float(each.grad is not None) for each in parameters]).to(parameters[0])
     parts = [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
     distributed.all_reduce(total := torch.cat([*map(torch.flatten, parts), used]))
     *means, used = (total / count()).split([*(each.numel() for each in parts), len(used)])

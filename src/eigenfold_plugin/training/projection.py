@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from eigenfold_plugin.model.embedder import Projection
 from eigenfold_plugin.model.esm import Esm2
-from eigenfold_plugin.model.trace import N_DISTANCE_BINS
+from eigenfold_plugin.model.trace import N_DISTANCE_BINS, pair_geometry
 from eigenfold_plugin.training.chains import Chain
-from eigenfold_plugin.training.pair_loss import pair_losses, pair_targets
+from eigenfold_plugin.training.pair_loss import pair_losses
 
 _PAIRS_PER_RESIDUE = 16
 _BATCH = 512
@@ -18,7 +18,7 @@ def sample_pairs(
     projection: Projection, esm: Esm2, chain: Chain, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
     """Attention (pairs, 2, maps) and targets (pairs, 2, 4), both ways round, rich in contacts."""
-    targets = pair_targets(torch.from_numpy(chain.trace))
+    targets = pair_geometry(torch.from_numpy(chain.trace))
     i, j = targets[..., 0].isfinite().triu(2).nonzero().T
     contact = 1 / (1 + (targets[i, j, 0] / 11) ** 6)
     weight = (0.06 + contact * torch.where(j - i < 6, 0.3, 1.0)).double().numpy()

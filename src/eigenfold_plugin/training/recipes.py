@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,24 +15,29 @@ from torch import Tensor
 
 from eigenfold_plugin.api import library
 from eigenfold_plugin.errors import InputError
+from eigenfold_plugin.model.atom_diffusion import AtomDiffusion
 from eigenfold_plugin.model.atoms import AtomModel
 from eigenfold_plugin.model.checkpoint import Network
 from eigenfold_plugin.model.confidence import ConfidenceHead
 from eigenfold_plugin.model.embedder import Embedder, Embedding, Projection, language_model
 from eigenfold_plugin.model.library import Library
+from eigenfold_plugin.model.msa import msa_features
 from eigenfold_plugin.model.score import ScoreNetwork
 from eigenfold_plugin.model.springs import SpringModel
-from eigenfold_plugin.model.trunk import Prediction, Trunk
+from eigenfold_plugin.model.trunk import CONTEXT_WIDTH, Prediction, Trunk
 from eigenfold_plugin.progress import Progress
 from eigenfold_plugin.training import processes
+from eigenfold_plugin.training.atom_diffusion import DiffusionTask
 from eigenfold_plugin.training.atoms import AtomTask
-from eigenfold_plugin.training.chains import Chain, read_atlas, read_chains
+from eigenfold_plugin.training.chains import KINDS, Chain, read_chains
 from eigenfold_plugin.training.confidence import ConfidenceTask
 from eigenfold_plugin.training.feature_cache import FeatureCache
 from eigenfold_plugin.training.loop import Schedule, fit
 from eigenfold_plugin.training.projection import ProjectionProbe, sample_pairs
 from eigenfold_plugin.training.score import ScoreTask
+from eigenfold_plugin.training.simulations import read_atlas
 from eigenfold_plugin.training.springs import SpringTask
+from eigenfold_plugin.training.templates import Relatives
 from eigenfold_plugin.training.trunk import TrunkTask
 
 logger = logging.getLogger(__name__)
@@ -40,9 +46,10 @@ N = TypeVar("N", bound=Network)
 _VALIDATION_CHAINS, _VALIDATION_BATCHES = 24, 48
 _SCHEDULES = {
     "springs": Schedule(steps=17_000, rate=4e-3, weight_decay=0.05),
-    "atoms": Schedule(steps=4000, rate=3e-3),
+    "atoms": Schedule(steps=16_000, rate=2e-3),
+    "diffusion": Schedule(steps=11_000, rate=3e-3),
     "projection": Schedule(steps=1500, rate=6e-3, weight_decay=0.2),
-    "trunk": Schedule(steps=7900, rate=2e-3),
+    "trunk": Schedule(steps=10_000, rate=2e-3),
     "confidence": Schedule(steps=2500, rate=4e-3),
     "score": Schedule(steps=2500, rate=8e-3),
 }
@@ -61,6 +68,7 @@ class Job:
     from_scratch: bool
     config: Mapping[str, Any]
     embedder: str
+    device: str
     cache: Path
     cache_gb: float
     max_length: int
@@ -109,9 +117,11 @@ def _train(
     task: Callable[[Sequence[Chain]], _Task],
     chains: Sequence[Chain],
     job: Job,
+    young: Sequence[Tensor] = (),
 ) -> Path:
     training, validation = task(_rows(chains, "train", job)), _rows(chains, "valid", job)
-    held_out = task(validation[:_VALIDATION_CHAINS]) if validation else None
+    validation = validation[:: math.ceil(len(validation) / _VALIDATION_CHAINS) or 1]
+    held_out = task(validation) if validation else None
 
     @torch.no_grad()
     def checkpoint() -> None:
@@ -122,22 +132,31 @@ def _train(
             logger.info("validation loss %.4f", np.mean(losses))
 
     schedule = job.schedule(network.name)
-    fit(network, training.loss, schedule, job.seed, job.progress, checkpoint)
+    fit(network, training.loss, schedule, job.seed, job.progress, checkpoint, young)
     return job.output / network.file_name()
 
 
 def springs(job: Job) -> Path:
-    """Fit the spring model to the RMSF in atlas.npz."""
+    """Fit the spring model to the RMSF in atlas.npz, or in a folder of simulations."""
     model = _start(SpringModel, job, n_members=3)
     chains = read_atlas(job.data)
     return _train(model, lambda rows: SpringTask(model, rows), chains, job)
 
 
+def _with_side_chains(job: Job) -> list[Chain]:
+    return [chain for chain in read_chains(job.data) if chain.has_side_chains]
+
+
 def atoms(job: Job) -> Path:
-    """Fit the atom model to the first 2,000 training chains that have side chains."""
-    model = _start(AtomModel, job)
-    chains = [chain for chain in read_chains(job.data) if chain.has_side_chains]
-    return _train(model, lambda rows: AtomTask(model, rows[:2000], job.seed), chains, job)
+    """Fit the atom model to the chains that have side chains."""
+    model = _start(AtomModel, job, side_chain_layers=3)
+    return _train(model, lambda rows: AtomTask(model, rows, job.seed), _with_side_chains(job), job)
+
+
+def diffusion(job: Job) -> Path:
+    """Fit the atom diffusion to the same chains."""
+    model = _start(AtomDiffusion, job)
+    return _train(model, functools.partial(DiffusionTask, model), _with_side_chains(job), job)
 
 
 def projection(job: Job) -> Path:
@@ -157,7 +176,8 @@ def projection(job: Job) -> Path:
 
 
 def _library(job: Job) -> Library:
-    return library(job.output if any(job.output.glob("*.safetensors")) else None)
+    folder = job.output if any(job.output.glob("*.safetensors")) else None
+    return library(folder, device=job.device)
 
 
 def _embedder_and_cache(job: Job) -> tuple[Embedder, FeatureCache]:
@@ -183,8 +203,8 @@ def features(job: Job) -> Path:
     embedder, cache = _embedder_and_cache(job)
     sequences = [
         chain.sequence
-        for chain in read_chains(job.data)
-        if 70 <= len(chain.sequence) <= job.max_length and chain.resolved_share >= 0.8
+        for chain in read_chains(job.data, KINDS)
+        if 70 <= len(chain.trace) <= job.max_length and chain.resolved_share >= 0.8
     ]
     if not sequences:
         raise InputError(f"{job.data} has no chain of 70 to {job.max_length} residues")
@@ -198,29 +218,41 @@ def trunk(job: Job) -> Path:
     _, cache = _embedder_and_cache(job)
     chains = [
         chain
-        for chain in read_chains(job.data)
+        for chain in read_chains(job.data, KINDS)
         if (not chain.is_calibration if chain.split == "train" else chain.sequence in cache)
     ]
     example = _check_cached(chains, cache, job)
     widths = {"single_in": example.single.shape[-1], "pair_in": example.pair.shape[-1]}
+    widths["context_width"] = CONTEXT_WIDTH
     model = _start(Trunk, job, embedder=job.embedder, embedder_key=cache.key, **widths)
     _check_features(model, cache)
+    is_grown, model = not model.config.context_width, model.with_context().to(_library(job).device)
     task = functools.partial(TrunkTask, model, cache)
-    return _train(model, task, chains, job)
+    return _train(model, task, chains, job, model.context_parameters() if is_grown else ())
 
 
 def _unseen(
-    job: Job,
+    job: Job, kinds: Sequence[str]
 ) -> tuple[list[Chain], Callable[[Sequence[Chain]], Iterator[tuple[Chain, Prediction]]]]:
-    """The cached chains that the trunk has not trained on, and a way to predict some of them."""
+    """The cached chains that the trunk has not trained on, and a way to predict some of them.
+
+    They get templates and alignments as the trunk's own training chains do.
+    """
     (_, cache), model = _embedder_and_cache(job), _library(job).network(Trunk)
     _check_features(model, cache)
-    chains = [c for c in read_chains(job.data) if c.is_calibration or c.split == "valid"]
+    chains, rng = read_chains(job.data, kinds), np.random.default_rng(job.seed)
+    relatives = Relatives([chain for chain in chains if chain.split == "train"])
+    chains = [chain for chain in chains if chain.is_calibration or chain.split == "valid"]
     _check_cached(chains, cache, job)
 
     def predicted(rows: Sequence[Chain]) -> Iterator[tuple[Chain, Prediction]]:
         for index, chain in enumerate(rows, 1):
-            yield chain, model(cache.read(chain.sequence), [chain.sequence])
+            templates, msa = [], None
+            if model.config.context_width:
+                templates = relatives.drawn(chain, rng)
+                msa = None if chain.msa is None else msa_features(chain.msa)
+            embedding = cache.read(chain.sequence)
+            yield chain, model(embedding, chain.parts, templates=templates, msa=msa)
             job.progress("Folding", index / len(rows))
 
     return [chain for chain in chains if chain.sequence in cache], predicted
@@ -228,12 +260,12 @@ def _unseen(
 
 def confidence(job: Job) -> Path:
     """Fit the confidence head to the errors of folds of the calibration chains."""
-    head, (chains, predicted) = _start(ConfidenceHead, job), _unseen(job)
+    head, (chains, predicted) = _start(ConfidenceHead, job), _unseen(job, KINDS)
     return _train(head, lambda rows: ConfidenceTask(head, predicted(rows), job.seed), chains, job)
 
 
 def score(job: Job) -> Path:
     """Fit the score network on the first 120 calibration chains of up to 220 residues."""
-    network, (chains, predicted) = _start(ScoreNetwork, job), _unseen(job)
+    network, (chains, predicted) = _start(ScoreNetwork, job), _unseen(job, ["single"])
     chains = [chain for chain in chains if len(chain.sequence) <= 220]
     return _train(network, lambda rows: ScoreTask(network, predicted(rows[:120])), chains, job)

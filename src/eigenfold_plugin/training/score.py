@@ -24,7 +24,7 @@ class ScoreTask:
     ) -> None:
         self.examples = []
         for chain, prediction in predicted:
-            folder = Folder(chain.topology(), prediction, network)
+            folder = Folder(chain.target().topology, prediction, network)
             known = np.isfinite(chain.trace[:, :1])
             # The process needs every residue, so unresolved ones lie where they are predicted to.
             truth = np.nan_to_num(chain.trace)
