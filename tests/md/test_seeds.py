@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 
 import eigenfold_plugin as ef
 from eigenfold_plugin.adapters.openmm import angstrom
+from eigenfold_plugin.md import systems
 from eigenfold_plugin.md.choosing import choose
 from eigenfold_plugin.md.hydrogens import protonated
 from eigenfold_plugin.molecule import quality
@@ -183,6 +184,15 @@ def test_seeds_take_a_users_atoms_in_their_order(boxed, tmp_path):
         assert np.isfinite(angstrom(simulated(seed, 10))).all()
     with pytest.raises(ef.InputError, match="no hydrogens"):
         ef.md_seeds(frames, 1, like=frames.to_universe())
+
+
+def test_a_large_seed_keeps_its_solvent_and_leaves_it_out_of_its_energy(monkeypatch):
+    frames = ef.generate(helix(), 3, seed=0)
+    (small,) = ef.md_seeds(frames, 1)
+    monkeypatch.setattr(systems, "_MOST_FOR_BORN", 100)
+    (large,) = ef.md_seeds(frames, 1)
+    assert large.system_xml == small.system_xml
+    assert large.check.energy > small.check.energy + 500
 
 
 def test_a_ligand_needs_its_force_field(tmp_path):

@@ -22,7 +22,8 @@ class Check:
         bad_peptides: Peptide bonds over 50° from flat, or that relaxing flipped.
         stretched_bonds: Bonds that relaxing changed by over 0.25 Å, as one through a ring does.
         overlaps: Unbonded heavy atoms within 2.2 Å.
-        energy: At the end of relaxing, with a reaction field for the solvent, in kJ/mol.
+        energy: In the System that is handed over, in kJ/mol. Past 10,000 atoms, it leaves out any
+            implicit solvent's term.
         largest_force: On any atom at the end of relaxing, in kJ/mol/nm.
         moved: The RMSD of the heavy atoms from the frame, in Å.
     """

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import openmm
-from openmm import app
+from openmm import app, unit
 
 from eigenfold_plugin import api, sources
 from eigenfold_plugin.adapters.openmm import angstrom
@@ -59,11 +59,12 @@ class _Preparer:
             before += self._box.centred(before[blueprint.own])
             self._box.fill(blueprint, positions, np.random.default_rng([self._seed, frame]))
         try:
-            state, energy, largest_force = self._relax(positions)
+            state, largest_force = self._relax(positions)
         except openmm.OpenMMException:
             return "its energy is not finite"
         after = before.copy()
         after[blueprint.own] = angstrom(state.getPositions(asNumpy=True))[blueprint.places]
+        energy = state.getPotentialEnergy().value_in_unit(unit.kilojoule_per_mole)
         found = check(self._ensemble.topology, before, after, energy, largest_force, blueprint.own)
         if found.faults:
             return f"it has {' and '.join(found.faults)}"

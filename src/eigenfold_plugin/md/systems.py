@@ -25,7 +25,7 @@ FAMILIES = {
     "charmm36": ("charmm36.xml", "charmm36/water.xml", "charmm36/tip4pew.xml"),
 }
 _IMPLICIT_CUTOFF, _EXPLICIT_CUTOFF, _RELAXING_CUTOFF = 2.0, 1.0, 0.8  # nm
-_N_ITERATIONS, _TOLERANCE, _HOLD_GROUP = 100, 20.0, 31
+_N_ITERATIONS, _TOLERANCE, _MOST_FOR_BORN = 100, 20.0, 10_000
 _BACKBONE_HOLD, _OTHER_HOLD = 2000.0, 200.0  # kJ/mol/nm²
 
 
@@ -161,6 +161,10 @@ class Relaxer:
         for index in reversed(_implicit_forces(system)):
             system.removeForce(index)
         _nonbonded(system).setReactionFieldDielectric(78.3)
+        if production.getNumParticles() > _MOST_FOR_BORN:  # Its time grows with their square.
+            production = openmm.XmlSerializer.clone(production)
+            for index in reversed(_implicit_forces(production)):
+                production.removeForce(index)
         self._system, self._production, atoms = system, production, list(blueprint.topology.atoms())
         self._has_mass = [atom.element is not None for atom in atoms]
         self._holds = {
@@ -168,27 +172,21 @@ class Relaxer:
             for atom in blueprint.places.tolist()
         }
 
-    def __call__(self, positions: np.ndarray) -> tuple[openmm.State, float, float]:
-        """The production system's state after relaxing, the energy, and the largest force.
-
-        The energy is the relaxing system's, since the time for a Born term grows with the square.
-        """
+    def __call__(self, positions: np.ndarray) -> tuple[openmm.State, float]:
+        """The production system's state after relaxing, and the largest force in kJ/mol/nm."""
         system = openmm.XmlSerializer.clone(self._system)
         hold = openmm.CustomExternalForce("k*((x-x0)^2+(y-y0)^2+(z-z0)^2)")
         for name in ("k", "x0", "y0", "z0"):
             hold.addPerParticleParameter(name)
         for atom, stiffness in self._holds.items():
             hold.addParticle(atom, [stiffness, *positions[atom] / 10])
-        hold.setForceGroup(_HOLD_GROUP)
         system.addForce(hold)
         context = _context(system, positions)
         openmm.LocalEnergyMinimizer.minimize(context, _TOLERANCE, _N_ITERATIONS)
         state = context.getState(getPositions=True, getForces=True)
         forces = state.getForces(asNumpy=True).value_in_unit_system(unit.md_unit_system)
-        energy = context.getState(getEnergy=True, groups={*range(_HOLD_GROUP)}).getPotentialEnergy()
 
         context = _context(self._production, angstrom(state.getPositions(asNumpy=True)))
         context.applyConstraints(1e-6)
-        final = context.getState(getPositions=True, getParameters=True)
-        largest = float(np.linalg.norm(forces[self._has_mass], axis=1).max())
-        return final, energy.value_in_unit(unit.kilojoule_per_mole), largest
+        final = context.getState(getPositions=True, getEnergy=True, getParameters=True)
+        return final, float(np.linalg.norm(forces[self._has_mass], axis=1).max())
