@@ -42,3 +42,9 @@ def test_refusals_name_the_cause(text, cause):
 
 def test_simple_repeats_are_not_taken_for_dna():
     assert from_sequence("GA" * 10).topology.sequences == ["GA" * 10]
+
+
+@pytest.mark.parametrize("partner", ["ACGTACGTACGT", "CC(=O)O"])
+def test_what_cannot_be_folded_points_to_a_predicted_structure(partner):
+    with pytest.raises(InputError, match="predicted structure"):
+        from_sequence(f"MKVLAGHW:{partner}")

@@ -12,6 +12,7 @@ from eigenfold_plugin.molecule import residues
 from eigenfold_plugin.molecule.topology import Molecule, protein_topology
 
 SHORTEST_CHAIN, MAX_RESIDUES = 4, 1000
+_NOT_FOLDED = "cannot be folded here; give the protein alone, or a predicted structure"
 _STAND_INS = {"B": "D", "Z": "E", "J": "L", "U": "C", "O": "K", "X": "A"}
 
 
@@ -34,14 +35,15 @@ def check_length(n_residues: int, name: str) -> None:
 
 def _check_chain(chain: str, name: str) -> None:
     if bad := re.search("[^A-Z]", chain):
-        raise InputError(f"{name}: {bad[0]!r} at position {bad.start() + 1} is no amino acid")
+        hint = f"; a ligand or a modification {_NOT_FOLDED}" if bad[0] in "()[]=#@" else ""
+        raise InputError(f"{name}: {bad[0]!r} at position {bad.start() + 1} is no amino acid{hint}")
     if len(chain) < SHORTEST_CHAIN:
         raise InputError(
             f"{name}: a chain needs at least {SHORTEST_CHAIN} residues, not {len(chain)}"
         )
     # Three distinct bases, so that poly-alanine and (GA)n stay proteins.
     if len(chain) >= 10 and set(chain) <= set("ACGTUN") and len(set(chain) - {"N"}) >= 3:
-        raise InputError(f"{name}: this is a nucleotide sequence; give the protein's sequence")
+        raise InputError(f"{name}: this is a nucleotide sequence, which {_NOT_FOLDED}")
 
 
 def letters_of(text: str, name: str) -> tuple[list[str], list[str]]:
