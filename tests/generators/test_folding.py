@@ -9,6 +9,7 @@ import eigenfold_plugin as ef
 from eigenfold_plugin.confidence import Confidence
 from eigenfold_plugin.generators.folding import doubt_axes
 from eigenfold_plugin.model import embedder, esm
+from eigenfold_plugin.model.folder import Folder
 from eigenfold_plugin.model.library import Library
 
 FASTA = ROOT / "examples" / "ubiquitin.fasta"
@@ -47,6 +48,13 @@ def test_folds_become_sound_frames_with_thermal_motion(knowing):
     assert ef.metrics.rmsd(warm.best[warm.topology.tokens.centre], ubiquitin().trace) < 0.5
     np.testing.assert_allclose(cold.ranked().positions[0], cold.best, atol=1e-3)
     assert warm.notices == ()
+
+
+def test_a_fold_with_a_short_step_gets_no_cis_peptide(knowing, monkeypatch):
+    trace = torch.from_numpy(ubiquitin().trace).float()
+    trace[0] = trace[1].lerp(trace[0], 0.75)
+    monkeypatch.setattr(Folder, "sample", lambda *_: trace[None])
+    assert_sound(ef.generate(FASTA, 1, seed=0, temperature=0))
 
 
 def test_doubt_moves_apart_the_domains_whose_placement_is_unsure():

@@ -19,7 +19,7 @@ from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.builder import Builder
 from eigenfold_plugin.molecule.topology import Molecule
 
-_FOLDS_AT_ONCE = 50
+_FOLDS_AT_ONCE, _SHORTEST_STEP = 50, 3.4
 # Refining draws all folds to a few optima, so more folds than this would mostly repeat each other.
 _LEAST_FOLDS, _FRAMES_PER_FOLD = 10, 16
 # Frames get back a share of the predicted error. All of it would make each frame far worse.
@@ -36,6 +36,13 @@ def _folds(folder: Folder, request: Request) -> tuple[np.ndarray, ...]:
         batches.append((traces, folder.elbo(traces)))
     request.progress("Folding", 1)
     return tuple(np.concatenate(each, dtype=float) for each in zip(*batches, strict=True))
+
+
+def _all_trans(trace: np.ndarray) -> np.ndarray:
+    """A fold with no step so short that the builder would take it for a cis peptide."""
+    steps = np.diff(trace, axis=0, prepend=trace[:1])
+    lacking = np.maximum(_SHORTEST_STEP - np.linalg.norm(steps, axis=1, keepdims=True), 0)
+    return trace + (lacking * geometry.unit(steps)).cumsum(0)
 
 
 def _notices(confidence: Confidence) -> tuple[str, ...]:
@@ -70,7 +77,7 @@ def folded_ensemble(
     builder, top = Builder(topology, models.place), int(scores.argmax())
 
     def built(fold: int) -> np.ndarray:
-        anchored = topology.on_centres(traces[fold])
+        anchored = topology.on_centres(_all_trans(traces[fold]))
         return builder.relax(builder.fill(anchored, rng), anchored, rng)
 
     best = built(top)
