@@ -44,7 +44,7 @@ def test_folds_become_sound_frames_with_thermal_motion(knowing):
     warm, cold = (ef.generate(FASTA, 20, seed=0, temperature=kelvin) for kelvin in (300, 0))
     assert_sound(warm)
     assert warm.kind == "predicted"
-    assert np.median(warm.rmsf) > 2 * np.median(cold.rmsf) > 0
+    assert np.median(warm.rmsf) > 1.4 * np.median(cold.rmsf) > 0
     assert ef.metrics.rmsd(warm.best[warm.topology.tokens.centre], ubiquitin().trace) < 0.5
     np.testing.assert_allclose(cold.ranked().positions[0], cold.best, atol=1e-3)
     assert warm.notices == ()

@@ -18,6 +18,7 @@ from eigenfold_plugin.molecule.homologues import GAP, encode
 from eigenfold_plugin.molecule.topology import Template
 
 _WINDOWS = (1, 5, 15, 61)
+_SHARPEST_DIRECTION = 80.0  # About 6°. Refining a fold diverges under much stiffer directions.
 _N_SINGLE_FEATURES = 2 * len(_WINDOWS) + 3
 _N_PAIR_FEATURES = geometry.N_DISTANCE_FEATURES + 7
 
@@ -114,7 +115,7 @@ class TemplateEmbedder(nn.Module):
             pointing = functional.softplus(trust[..., 2:3]) * (2 + trust[..., 3:4].tanh() * 3).exp()
             turning = 3 * functional.softplus(trust[..., 4:]) * share
             distance = distance - functional.softplus(weight + 0.5) * share * misfit
-            direction = direction + pointing * share * each.direction
+            direction = direction + pointing.clamp_max(_SHARPEST_DIRECTION) * share * each.direction
             dihedral = dihedral + turning.diagonal(3).T * each.dihedral
         return [distance, direction, dihedral]
 
