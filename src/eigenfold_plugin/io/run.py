@@ -107,11 +107,10 @@ def read_run(folder: Path) -> StoredRun:
             tokens=Tokens(**columns("token", Tokens)),
             bonds=arrays["bonds"],
         )
-        has_confidence, arrays["confidence_chain"] = (
-            "confidence_plddt" in arrays,
-            topology.tokens.piece,
-        )
-        confidence = Confidence(**columns("confidence", Confidence)) if has_confidence else None
+        confidence = None
+        if "confidence_plddt" in arrays:
+            stored = {key: arrays[f"confidence_{key}"] for key in _CONFIDENCE}
+            confidence = Confidence(**stored, chain=topology.tokens.piece)
         order = in_chain_order(topology).atoms if version > 2 else np.arange(len(topology.atoms))
         positions = _read_frames(folder / _FRAMES, record.pop("n_frames"), order)
     except InputError:

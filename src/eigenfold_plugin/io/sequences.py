@@ -40,16 +40,17 @@ def folder_names(wanted: Iterable[str], fallback: str) -> list[str]:
     return list(names.values())
 
 
-def _alignment(path: Path) -> list[Entry]:
-    found = alignments.parse_alignment(read_text(path), str(path))
+def _alignment(path: Path, text: str | None = None) -> list[Entry]:
+    found = alignments.parse_alignment(text or read_text(path), str(path))
     return [Entry(found.name, ":".join(found.chains), [found])]
 
 
 def _fasta(path: Path) -> list[Entry]:
-    entries = [Entry(*each) for each in alignments.fasta_records(read_text(path))]
+    text = read_text(path)
+    entries = [Entry(*each) for each in alignments.fasta_records(text)]
     is_gapped = any("-" in each.sequence for each in entries)
     is_even = len({len(each.sequence) for each in entries}) == 1 < len(entries)
-    return _alignment(path) if is_gapped and is_even else entries
+    return _alignment(path, text) if is_gapped and is_even else entries
 
 
 def _table(path: Path) -> list[Entry]:

@@ -102,6 +102,11 @@ def _implicit_forces(system: openmm.System) -> list[int]:
     return [index for index, force in enumerate(system.getForces()) if isinstance(force, kinds)]
 
 
+def _remove_implicit_forces(system: openmm.System) -> None:
+    for index in reversed(_implicit_forces(system)):
+        system.removeForce(index)
+
+
 def production_system(force_field: app.ForceField, blueprint: Blueprint) -> openmm.System:
     """With bonds to hydrogen constrained, and PME in a box or else an implicit solvent.
 
@@ -158,13 +163,11 @@ class Relaxer:
         system = _create(
             force_field, blueprint, _RELAXING_CUTOFF, nonbondedMethod=method, rigidWater=False
         )
-        for index in reversed(_implicit_forces(system)):
-            system.removeForce(index)
+        _remove_implicit_forces(system)
         _nonbonded(system).setReactionFieldDielectric(78.3)
         if production.getNumParticles() > _MOST_FOR_BORN:  # Its time grows with their square.
             production = openmm.XmlSerializer.clone(production)
-            for index in reversed(_implicit_forces(production)):
-                production.removeForce(index)
+            _remove_implicit_forces(production)
         self._system, self._production, atoms = system, production, list(blueprint.topology.atoms())
         self._has_mass = [atom.element is not None for atom in atoms]
         self._holds = {

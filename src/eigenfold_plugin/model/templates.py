@@ -58,7 +58,7 @@ def template_features(template: Template, sequence: str) -> TemplateFeatures:
         known=known,
         place=geometry.distance_to_bin(distance),
         direction=direction,
-        dihedral=dihedral * geometry.bonded(trace).unfold(0, 3, 1).all(1, keepdim=True),
+        dihedral=dihedral * geometry.has_dihedral(trace)[:, None],
         single=(4 * single - 2) * present[:, None],
         pair=torch.cat([*pair, direction.transpose(0, 1)], -1),
     )

@@ -77,6 +77,11 @@ def bonded(trace: Tensor) -> Tensor:
     return trace.diff(dim=0).norm(dim=-1) < _LONGEST_BOND
 
 
+def has_dihedral(trace: Tensor) -> Tensor:
+    """Whether each four consecutive CA atoms are bonded throughout, (n - 3,)."""
+    return bonded(trace).unfold(0, 3, 1).all(1)
+
+
 def pair_geometry(trace: Tensor) -> Tensor:
     """(n, n, 4): the distance, then the direction of j on the axes of i. NaN where unknown."""
     offset = trace[None] - trace[:, None]

@@ -44,9 +44,11 @@ class Relatives:
         """Templates from other sequences than this one, best first."""
         shared, found = self._index[_words(sequence)].sum(0), []
         for chain in (self.chains[row] for row in np.argsort(-shared)[:_N_CANDIDATES]):
+            if chain.sequence == sequence:
+                continue
             hit = local_hit(sequence, chain.sequence)
             pairs = hit.pairs[np.isfinite(chain.trace[hit.pairs[:, 1], 0])]
-            if chain.sequence != sequence and len(pairs) >= _SHORTEST_MATCH:
+            if len(pairs) >= _SHORTEST_MATCH:
                 found.append(
                     (hit.score, template_at(pairs, len(sequence), chain.sequence, chain.trace))
                 )

@@ -28,7 +28,7 @@ _SHARES = {"single": 0.47, "aligned": 0.14, "dimer": 0.39}
 
 def losses(prediction: Prediction, trace: Tensor) -> Tensor:
     """The distance, direction and dihedral losses against a true trace."""
-    known = geometry.bonded(trace).unfold(0, 3, 1).all(1)
+    known = geometry.has_dihedral(trace)
     place = geometry.dihedral_to_bin(geometry.dihedrals(trace)[known])
     log_p = geometry.interpolate(prediction.dihedral[known].log_softmax(-1), place)
     pair = pair_losses(prediction.distance, prediction.direction, geometry.pair_geometry(trace))
