@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 import sys
 import threading
 from collections import deque
@@ -110,11 +111,16 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
+def _count_threads() -> int:
+    """As many as Numba would use, which is too slow to import just to ask."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    n_cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count()
+    return int(os.environ.get("NUMBA_NUM_THREADS") or n_cores or 1)
+
+
 def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Yield the jobs' results in order. Only a few jobs are drawn ahead, to keep memory flat."""
-    import numba
-
-    n_threads: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    n_threads = _count_threads()
     with ThreadPoolExecutor(n_threads) as pool:
         running: deque[Future[T]] = deque()
         for job in jobs:

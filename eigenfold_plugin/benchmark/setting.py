@@ -52,6 +52,7 @@ class Setting:
     weights: Path | None
     device: str
     progress: Progress
+    jobs: Sequence[str] = ()
 
     def generate(
         self, molecule: Molecule, n_samples: int, temperature: float = 300.0, **settings: Any

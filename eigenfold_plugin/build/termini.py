@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule import residues as r
@@ -38,7 +38,7 @@ def _walk(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """A path of `count` CA atoms on from `start` (3, 3): the best of a beam of random walks."""
-    tree, centre = KDTree(obstacles), obstacles.mean(0)
+    tree, centre = scipy.spatial.KDTree(obstacles), obstacles.mean(0)
     paths, costs = start[None], np.zeros(1)
     for step in range(count):
         n_choices = (

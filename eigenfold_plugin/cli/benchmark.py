@@ -8,7 +8,7 @@ from eigenfold_plugin.cli import options
 
 SUMMARY = "Measure accuracy, geometry or speed, as the documentation reports them."
 EXAMPLES = """
-  eigenfold benchmark table protein.pdb --limit 2
+  eigenfold benchmark table protein.pdb --limit 2 --jobs anm score
   eigenfold benchmark speed protein.pdb
   eigenfold benchmark geometry protein.pdb
   eigenfold benchmark flexibility data --split valid
@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--limit", metavar="N", type=options.positive_int, help="use the first N targets, or sizes")
     add("-g", "--generator", metavar="NAME", default="eigenfold", help="(default: eigenfold)")
+    add("--jobs", metavar="JOB", nargs="+", default=(), help="only these jobs of the table")
     options.add_weights(parser)
     options.add_device(parser)
     add("--json", metavar="FILE", type=Path, help="also write the figures to this new file")
@@ -45,6 +46,8 @@ def run(arguments: argparse.Namespace) -> int:
 
     if arguments.json and arguments.json.exists():
         raise InputError(f"{arguments.json} exists; choose another name")
+    if arguments.jobs and arguments.measure != "table":
+        raise InputError("--jobs chooses rows of the table; it goes with no other measure")
     with progress_bars() as progress, no_notices():
         setting = Setting(
             input=arguments.input,
@@ -54,6 +57,7 @@ def run(arguments: argparse.Namespace) -> int:
             weights=arguments.weights,
             device=arguments.device,
             progress=progress,
+            jobs=arguments.jobs,
         )
         if arguments.measure == "table":
             header, rows = table.HEADER, table.table(setting)

@@ -56,7 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     from eigenfold_plugin._runtime.errors import InputError
     from eigenfold_plugin.cli.terminal import print_table, say
     from eigenfold_plugin.modes import modes_report as report
-    from eigenfold_plugin.modes.normal_modes import normal_modes
+    from eigenfold_plugin.modes.normal_modes import find_modes
     from eigenfold_plugin.prepare import sources
 
     if arguments.animate and not arguments.output:
@@ -68,12 +68,13 @@ def run(arguments: argparse.Namespace) -> int:
     other = sources.read(arguments.overlap) if arguments.overlap else None
     inputs = (*molecule.inputs, *(other.inputs if other else ()))
     with options.claim_output(arguments, report.FILES, inputs):
-        modes = normal_modes(
+        modes = find_modes(
             molecule,
             arguments.model,
             arguments.n_modes,
             arguments.cutoff,
-            weights=arguments.weights,
+            arguments.weights,
+            once=True,
         )
         overlap = modes.overlap(other) if other else None
         if arguments.output:

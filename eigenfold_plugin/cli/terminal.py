@@ -6,9 +6,6 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from rich.console import Console
-from rich.table import Table
-
 from eigenfold_plugin._runtime.progress import Progress, silent
 
 
@@ -68,6 +65,8 @@ def no_notices() -> Iterator[None]:
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """A bar for each stage, on a terminal only."""
+    from rich.console import Console
+
     if not (console := Console(stderr=True)).is_terminal:
         yield silent
         return
@@ -96,12 +95,9 @@ def progress_bars() -> Iterator[Progress]:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> None:
-    """Print rows under a header. Their text is never read as markup."""
+    """Print rows in columns under a header. No cell is cut short or wrapped."""
     from eigenfold_plugin.io.tables import number
 
-    table = Table(*header, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(
-            *(_printable(each if isinstance(each, str) else number(each)) for each in row)
-        )
-    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 200).print(table)
+    cells = [[each if isinstance(each, str) else number(each) for each in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    say(*("  ".join(map(str.ljust, row, widths)).rstrip() for row in (header, *cells)))

@@ -1,15 +1,17 @@
 """Scoring anyone's structures: by the model's ELBO, and against a reference."""
 
+import functools
+import itertools
 import os
 from typing import NamedTuple
 
 import numpy as np
 
 from eigenfold_plugin._runtime.errors import InputError
+from eigenfold_plugin._runtime.kernels import in_threads, one_blas_thread
 from eigenfold_plugin.ensemble.ensemble import Ensemble
 from eigenfold_plugin.ensemble.loading import load
 from eigenfold_plugin.folding.limits import check_length
-from eigenfold_plugin.generators.registry import find_embedder
 from eigenfold_plugin.molecule import similarity
 from eigenfold_plugin.molecule.alignment import trace_on_sequence
 from eigenfold_plugin.molecule.topology import Molecule, Topology
@@ -67,6 +69,17 @@ def _structures(source: Source) -> list[_Structure]:
     return [_Structure(molecule.name, molecule.topology, molecule.trace)]
 
 
+@one_blas_thread()
+def _against(structures: list[_Structure], reference: Molecule) -> list[tuple[float, ...]]:
+    truth, jobs = reference.protein, []
+    for topology, group in itertools.groupby(structures, lambda each: each.topology):
+        names, _, traces = zip(*group, strict=True)
+        letters, both = "".join(truth.topology.sequences), f"{names[0]} and {truth.name}"
+        models = trace_on_sequence(topology, np.stack(traces), letters, both)
+        jobs += [functools.partial(similarity.all_scores, each, truth.trace) for each in models]
+    return list(in_threads(jobs))
+
+
 def _elbos(structures: list[_Structure], models: Library) -> list[float]:
     check_length(structures[0].topology.sequences, structures[0].name)
     import torch
@@ -74,6 +87,7 @@ def _elbos(structures: list[_Structure], models: Library) -> list[float]:
     from eigenfold_plugin.folding import inference
     from eigenfold_plugin.folding.fold_sampler import FoldSampler
     from eigenfold_plugin.folding.networks.restraint_network import RestraintNetwork
+    from eigenfold_plugin.generators.registry import find_embedder
 
     first = structures[0]
     for each in structures:
@@ -130,15 +144,7 @@ def score(
         raise InputError("nothing to score: give structures, and a reference or the ELBO")
     if not elbo and (weights is not None or device != "auto"):
         raise InputError("weights and a device serve only the ELBO, which is left out")
-    against: list[list[float]] = [[] for _ in found]
-    if reference is not None:
-        truth = sources.read(reference).protein
-        letters = "".join(truth.topology.sequences)
-        for row, each in zip(against, found, strict=True):
-            model = trace_on_sequence(
-                each.topology, each.trace, letters, f"{each.name} and {truth.name}"
-            )
-            row += similarity.all_scores(model, truth.trace)
+    against = [()] * len(found) if reference is None else _against(found, sources.read(reference))
     elbos = _elbos(found, Library(weights, device)) if elbo else [None] * len(found)
     return [
         Score(each.name, value, *row)

@@ -1,18 +1,15 @@
 """The normal modes of a network: all of them, or the softest few."""
 
-import contextlib
-import functools
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.linalg import blas
-from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
+import scipy
 
 from eigenfold_plugin._runtime.errors import InputError
-from eigenfold_plugin._runtime.kernels import one_blas_thread
-from eigenfold_plugin.elastic.iterative import softest
-from eigenfold_plugin.elastic.network import ElasticNetwork, factorise
+from eigenfold_plugin.elastic.chebyshev import by_filtering
+from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.molecule import geometry
 
 _ALWAYS_DENSE, _LEAST_ROWS_PER_VECTOR, _THIN, _LEAST_SPARSE = 1400, 30, 20, 350
@@ -36,86 +33,60 @@ class Modes:
 def _loose_nodes(zero_modes: np.ndarray, positions: np.ndarray | None) -> np.ndarray:
     if positions is None or zero_modes.shape[1] <= 6:
         return np.zeros(0, int)
-    rigid = linalg.orth(geometry.rigid_motions(positions))
+    rigid = scipy.linalg.orth(geometry.rigid_motions(positions))
     freedom = (
         ((zero_modes - rigid @ (rigid.T @ zero_modes)) ** 2).reshape(len(positions), -1).sum(1)
     )
     return np.flatnonzero(freedom > 0.1 * freedom.max())
 
 
-@one_blas_thread()
-def _by_lanczos(matrix: np.ndarray, positions: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
-    """The lowest eigenpairs of a small Hessian, in half the time that diagonalising takes.
-
-    Lanczos can miss one of two equal modes. With those that it found lifted out of the way, a
-    Cholesky factor exists just below the last only if none was missed; else this raises.
-    """
-    rigid, size, scale = linalg.orth(geometry.rigid_motions(positions)), len(matrix), matrix.max()
-    lift = functools.partial(blas.dsyrk, scale, beta=1.0)
-    lifted = lift(rigid, c=matrix.T)
-    factor = linalg.cholesky(lifted, check_finite=False)
-    inverse = LinearOperator(
-        matrix.shape, lambda x: blas.dtrsv(factor, blas.dtrsv(factor, x, trans=1)), dtype=float
-    )
-    start = np.random.default_rng(0).standard_normal(size)
-    inverses, vectors = eigsh(inverse, count - rigid.shape[1], v0=start, tol=1e-8)
-    values, vectors = 1 / inverses[::-1], vectors[:, ::-1]
-    lifted[np.diag_indices(size)] -= values[-1] * (1 - 1e-6)
-    linalg.cholesky(lift(vectors, c=lifted, overwrite_c=True), overwrite_a=True, check_finite=False)
-    return np.append(np.zeros(rigid.shape[1]), values), np.hstack([rigid, vectors])
-
-
-@one_blas_thread()
-def _by_sparse_factor(matrix: sparse.csr_array, count: int) -> tuple[np.ndarray, ...] | None:
-    """The lowest eigenpairs of a Kirchhoff matrix, by Lanczos; None if it misses one.
-
-    By Sylvester's law, a factor has a negative pivot for each eigenvalue below its shift.
-    """
-    identity, shift = sparse.eye_array(size := matrix.shape[0]), 1e-4 * matrix.diagonal().mean()
-    inverse = LinearOperator(matrix.shape, factorise(matrix + shift * identity).solve, dtype=float)
-    try:
-        start = np.random.default_rng(0).standard_normal(size)
-        inverses, vectors = eigsh(inverse, count, v0=start, tol=1e-10)
-        values = np.append(0, 1 / inverses[-2::-1] - shift)
-        pivots = factorise(matrix - (limit := values[-1] * (1 - 1e-6)) * identity).U.diagonal()
-    except RuntimeError:
-        return None
-    return (values, vectors[:, ::-1]) if (pivots < 0).sum() == (values < limit).sum() else None
-
-
-def _by_dense_matrix(
-    matrix: np.ndarray, positions: np.ndarray | None, count: int
-) -> tuple[np.ndarray, ...]:
-    if 4 * count > len(matrix):
+def _of_dense(
+    matrix: np.ndarray, positions: np.ndarray | None, count: int, once: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    if 7 * count > len(matrix):
         return np.linalg.eigh(matrix)
+    if (once or positions is None) and (found := by_filtering(matrix, count)):
+        return found
     if positions is not None and 10 * count < len(matrix):
-        with contextlib.suppress(np.linalg.LinAlgError, ArpackError):
-            values, vectors = _by_lanczos(matrix, positions, count)
-            if values[6] > 1e-8 * matrix.max():  # Further zero modes would swamp the rest.
-                return values, vectors
-    return linalg.eigh(matrix, subset_by_index=(0, count - 1))
+        from eigenfold_plugin.elastic.lanczos import by_dense_factor
+
+        if found := by_dense_factor(matrix, positions, count):
+            return found
+    return scipy.linalg.eigh(matrix, subset_by_index=(0, count - 1))
+
+
+def _of_sparse(
+    matrix: scipy.sparse.csr_array, positions: np.ndarray | None, count: int, rough: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    from eigenfold_plugin.elastic.iterative import softest
+    from eigenfold_plugin.elastic.lanczos import by_sparse_factor
+
+    size = matrix.shape[0]
+    is_thin = max(8 * count, _LEAST_SPARSE) < size and matrix.nnz < _THIN * size
+    if positions is None and is_thin and (found := by_sparse_factor(matrix, count)):
+        return found
+    if size > _ALWAYS_DENSE and count <= _most_iterated(size):
+        return softest(matrix, positions, count, rough)
+    if size > _MOST_DENSE:
+        raise InputError("the network has too many zero modes; a longer cutoff holds it together")
+    return _of_dense(matrix.toarray(), positions, count, once=False)
 
 
 def _of_one_piece(
-    matrix: sparse.csr_array, positions: np.ndarray | None, n_modes: int, rough: bool
+    matrix: np.ndarray | scipy.sparse.csr_array,
+    positions: np.ndarray | None,
+    n_modes: int,
+    *,
+    rough: bool,
+    once: bool,
 ) -> Modes:
     size, n_zero = matrix.shape[0], 1 if positions is None else 6
     while True:
         count = min(n_modes + n_zero, size)
-        is_thin = (
-            positions is None and max(8 * count, _LEAST_SPARSE) < size and matrix.nnz < _THIN * size
-        )
-        if is_thin and (found := _by_sparse_factor(matrix, count)):
-            values, vectors = found
-        elif size > _ALWAYS_DENSE and count <= _most_iterated(size):
-            values, vectors = softest(matrix, positions, count, rough)
-        elif size > _MOST_DENSE and n_modes < _most_iterated(size):
-            raise InputError(
-                f"the network has over {_most_iterated(size) - n_modes:,} zero modes; "
-                "a longer cutoff holds it together"
-            )
+        if isinstance(matrix, np.ndarray):
+            values, vectors = _of_dense(matrix, positions, count, once)
         else:
-            values, vectors = _by_dense_matrix(matrix.toarray(), positions, count)
+            values, vectors = _of_sparse(matrix, positions, count, rough)
         n_zero = int((values <= 1e-11 * matrix.diagonal().max()).sum())
         if len(values) >= min(size, n_zero + n_modes):
             return Modes(
@@ -136,14 +107,18 @@ def most_modes(n_coordinates: int) -> int:
     return n_coordinates if n_coordinates <= _MOST_DENSE else _most_iterated(n_coordinates) - 6
 
 
-def lowest_modes(network: ElasticNetwork, n_modes: int | None, *, rough: bool = False) -> Modes:
+def lowest_modes(
+    network: ElasticNetwork, n_modes: int | None, *, rough: bool = False, once: bool = False
+) -> Modes:
     """The softest `n_modes` non-zero modes, or all that there are if that is fewer or None.
 
     Parts that no spring joins are solved apart. `rough` modes of a large network are good enough
-    to draw moves along, and take half the time.
+    to draw moves along, and take half the time. A process that solves only `once` is better off
+    without SciPy for a small network, since importing it takes longer than it saves.
     """
-    matrix, positions = network.matrix, network.positions
-    size, width = matrix.shape[0], 1 if positions is None else 3
+    size, positions = network.n_coordinates, network.positions
+    is_dense = size <= (_LEAST_SPARSE if positions is None and not once else _ALWAYS_DENSE)
+    matrix, width = network.dense_matrix if is_dense else network.matrix, size // network.n_nodes
     n_modes = min(n_modes or size, size)
     members = np.split(
         np.argsort(network.pieces, kind="stable"), np.bincount(network.pieces).cumsum()
@@ -154,7 +129,8 @@ def lowest_modes(network: ElasticNetwork, n_modes: int | None, *, rough: bool = 
             matrix[own][:, own] if len(members) > 1 else matrix,
             None if positions is None else positions[nodes],
             n_modes,
-            rough,
+            rough=rough,
+            once=once,
         )
         for nodes, own in zip(members, rows, strict=True)
     ]

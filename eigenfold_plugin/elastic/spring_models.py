@@ -5,10 +5,9 @@ import inspect
 from collections.abc import Callable
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy
 
 from eigenfold_plugin._runtime.errors import InputError
-from eigenfold_plugin.elastic.extending import extend
 from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.topology import Molecule
@@ -23,12 +22,13 @@ SpringLaw = Callable[..., ElasticNetwork]
 
 def _uniform(molecule: Molecule, cutoff: float, stiffness: float, directed: bool) -> ElasticNetwork:
     trace = molecule.trace
-    tree = KDTree(trace)
-    if len(trace) ** 2 > 2 * MAX_SPRINGS and tree.count_neighbors(tree, cutoff) > 2 * MAX_SPRINGS:
-        raise InputError(
-            f"{molecule.name}: that cutoff gives over {MAX_SPRINGS:,} springs, the limit"
-        )
-    pairs = tree.query_pairs(cutoff, output_type="ndarray")
+    if len(trace) ** 2 > 2 * MAX_SPRINGS:
+        tree = scipy.spatial.KDTree(trace)
+        if tree.count_neighbors(tree, cutoff) > 2 * MAX_SPRINGS:
+            raise InputError(
+                f"{molecule.name}: that cutoff gives over {MAX_SPRINGS:,} springs, the limit"
+            )
+    pairs = geometry.Neighbours(trace).pairs(cutoff)
     # An isopeptide or a chromophore can hold two nodes further apart than the cutoff.
     topology, bonded = molecule.topology, molecule.topology.token_bonds
     links = topology.links[(topology.atoms.element[topology.links] != "S").any(1)]
@@ -63,9 +63,13 @@ def chain(molecule: Molecule) -> ElasticNetwork:
 
 def learned(molecule: Molecule, models: Library | None = None) -> ElasticNetwork:
     """Springs learned from MD, weakened where a prediction's pLDDT or PAE is poor."""
+    from eigenfold_plugin.elastic.extending import extend
     from eigenfold_plugin.elastic.spring_network import SpringModel
 
     return extend((models or Library()).network(SpringModel).network(molecule.protein), molecule)
+
+
+BUILT_IN: dict[str, SpringLaw] = {"learned": learned, "gnm": gnm, "anm": anm}
 
 
 def with_models(spring_model: SpringLaw, models: Library) -> SpringLaw:

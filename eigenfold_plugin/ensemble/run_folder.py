@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from MDAnalysis.lib.formats.libmdaxdr import XTCFile
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.ensemble import confidence_files
 from eigenfold_plugin.ensemble.migrations import upgrade_run
 from eigenfold_plugin.ensemble.result_folder import staged
 from eigenfold_plugin.ensemble.stored_topology import topology_arrays, topology_from_arrays
+from eigenfold_plugin.io.adapters.xtc import read_xtc, write_xtc
 from eigenfold_plugin.io.tables import json_text
 from eigenfold_plugin.io.text import read_json
 from eigenfold_plugin.io.writing import fits_pdb, structure_text
@@ -27,7 +27,6 @@ FILES = (RECORD, TABLES, FRAMES)
 """The record, and the files that every run has."""
 
 _ARRAYS = ("best", "scores", "frame_weights", "disorder", "domains", "fitted")
-_STEPS_PER_NANOMETRE = 10_000
 
 
 class StoredRun(NamedTuple):
@@ -38,15 +37,6 @@ class StoredRun(NamedTuple):
     arrays: Mapping[str, np.ndarray]
     confidence: Confidence | None
     record: Mapping[str, Any]
-
-
-def _write_frames(path: Path, positions: np.ndarray) -> None:
-    try:
-        with XTCFile(str(path), "w") as file:
-            for step, frame in enumerate(positions):
-                file.write(frame / 10, np.zeros((3, 3)), step, step, _STEPS_PER_NANOMETRE)
-    except OSError as error:  # The XTC library loses the system's own reason.
-        raise OSError(f"could not write the frames ({error}); is the disk full?") from error
 
 
 def write_run(
@@ -70,7 +60,7 @@ def write_run(
         {"format_version": FORMAT_VERSION, "n_frames": len(run.positions), **run.record}
     )
     with staged(folder, RECORD, overwrite=overwrite, inputs=inputs) as stage:
-        _write_frames(stage / FRAMES, run.positions)
+        write_xtc(stage / FRAMES, run.positions)
         if confidence:
             arrays |= confidence_files.confidence_arrays(confidence)
             texts["pae.json"] = confidence_files.pae_json(confidence)
@@ -79,12 +69,6 @@ def write_run(
         np.savez_compressed(stage / TABLES, allow_pickle=False, **arrays)
         for name, text in texts.items():
             (stage / name).write_text(text, "utf-8", "replace")
-
-
-def _read_frames(path: Path, count: int, n_atoms: int) -> np.ndarray:
-    with XTCFile(str(path)) as file:
-        frames = (file.read().x * 10 for _ in range(count))
-        return np.fromiter(frames, np.dtype((np.float32, (n_atoms, 3))), count)
 
 
 def read_run(folder: Path) -> StoredRun:
@@ -96,7 +80,11 @@ def read_run(folder: Path) -> StoredRun:
         if (version := record.pop("format_version")) <= FORMAT_VERSION:
             with np.load(folder / TABLES, allow_pickle=False) as archive:
                 arrays = dict(archive)
-            frames = _read_frames(folder / FRAMES, record.pop("n_frames"), len(arrays["best"]))
+            frames = read_xtc(folder / FRAMES, count := record.pop("n_frames"))
+            if len(frames) < count:
+                raise EOFError("frames are missing")
+            if frames.shape[1] != len(arrays["best"]):
+                raise ValueError("its frames are of another molecule")
             arrays, frames = upgrade_run(version, arrays, frames)
             topology = topology_from_arrays(arrays)
             record.pop("files", None)
@@ -111,6 +99,5 @@ def read_run(folder: Path) -> StoredRun:
         OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError,
         zipfile.BadZipFile, zlib.error,
     ) as error:  # fmt: skip
-        cause = "frames are missing" if isinstance(error.__cause__, StopIteration) else error
-        raise InputError(f"{folder} holds a damaged run: {cause}") from error
+        raise InputError(f"{folder} holds a damaged run: {error}") from error
     raise InputError(f"{folder} was written by a newer eigenfold-plugin; upgrade it")

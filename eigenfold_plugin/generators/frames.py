@@ -42,7 +42,8 @@ def thermal_displacements(
     """Draws from a network's Boltzmann distribution at the request's temperature."""
     for start in range(0, count, _DRAWS_AT_ONCE):
         batch = min(_DRAWS_AT_ONCE, count - start)
-        yield from network.displacements(batch, request.temperature, request.rng) / _KEPT_SHARE
+        draws = network.displacements(batch, request.temperature, request.rng, balanced=True)
+        yield from draws / _KEPT_SHARE
 
 
 def make_builder(molecule: Molecule, request: Request) -> Builder:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import gemmi
 import numpy as np
-from scipy.spatial import KDTree
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.molecule import geometry
@@ -43,7 +42,7 @@ def are_copies(first: Sequence[Record], second: Sequence[Record], is_expected: b
     a, b = (np.array([x.position for x in each if x.name == "CA"]) for each in (first, second))
     if not (len(a) and len(b) and np.isfinite(a.sum() + b.sum())):
         return False
-    gaps = KDTree(a).query(b)[0]
+    gaps = geometry.Neighbours(a).nearest(b)[0]
     if (gaps < _OVERLAP).mean() > _MOST_OVERLAPPING or is_expected:
         return bool((gaps < _OVERLAP).mean() <= _MOST_OVERLAPPING)
     if a.shape != b.shape or gaps.min() > _TOUCHING:

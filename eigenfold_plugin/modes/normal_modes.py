@@ -19,9 +19,6 @@ from eigenfold_plugin.elastic import spring_models
 from eigenfold_plugin.elastic.eigensolvers import lowest_modes, most_modes
 from eigenfold_plugin.elastic.network import BOLTZMANN, ElasticNetwork
 from eigenfold_plugin.ensemble.ensemble import Ensemble
-from eigenfold_plugin.generators import registry, sampling
-from eigenfold_plugin.generators.frames import displaced_ensemble
-from eigenfold_plugin.generators.settings import Settings
 from eigenfold_plugin.io.structures import check_file
 from eigenfold_plugin.modes.nmd import nmd_text, read_nmd
 from eigenfold_plugin.modes.observables import ModeObservables
@@ -135,6 +132,10 @@ class NormalModes(ModeObservables):
         >>> modes.animate(0, n_frames=4, rmsd=1.0).positions.shape
         (4, 602, 3)
         """
+        from eigenfold_plugin.generators import sampling
+        from eigenfold_plugin.generators.frames import displaced_ensemble
+        from eigenfold_plugin.generators.settings import Settings
+
         self._check_directed("an animation")
         if not isinstance(rmsd, numbers.Real) or not 0 < rmsd <= 20:
             raise InputError(
@@ -215,7 +216,11 @@ class NormalModes(ModeObservables):
 def _network(
     molecule: Molecule, model: str, cutoff: float | None, weights: FilePath | None
 ) -> ElasticNetwork:
-    known = {**registry.installed().of("spring law"), "chain": spring_models.chain}
+    known = {**spring_models.BUILT_IN, "chain": spring_models.chain}
+    if model not in known:  # Plugins are slow to load, and none can take a built-in's name.
+        from eigenfold_plugin.generators import registry
+
+        known = registry.installed().of("spring law") | known
     if model not in known:
         raise InputError(f"no network is named {model!r} (there are: {', '.join(known)})")
     springs = spring_models.with_models(known[model], models := Library(weights))
@@ -242,6 +247,40 @@ def _notices(
         )
     if len(loose):
         yield f"Too few springs hold {topology.labels(loose)}, so there are {n_zero:,} zero modes."
+
+
+def find_modes(
+    molecule: Molecule,
+    model: str,
+    n_modes: int | None,
+    cutoff: float | None,
+    weights: FilePath | None,
+    *,
+    once: bool = False,
+) -> NormalModes:
+    """`normal_modes` of a molecule. A command solves only `once`, as `lowest_modes` means it."""
+    network = _network(molecule, model, cutoff, weights)
+    if not len(network.pairs):
+        raise InputError(f"{molecule.name}: no two nodes are within the cutoff")
+    size = network.n_coordinates
+    if min(n_modes or size, size) > most_modes(size):
+        raise InputError(f"{molecule.name}: the limit at this size is {most_modes(size):,} modes")
+    found = lowest_modes(network, n_modes, once=once and model in _UNIT_SPRINGS)
+    notices = (*molecule.notices, *_notices(molecule, network, found.n_zero, found.loose))
+    for notice in notices:
+        logger.warning("%s: %s", molecule.name, notice)
+    # A calibrated Gaussian mode stands for three, one along each axis.
+    unit = BOLTZMANN * 300 * (3 if network.positions is None else 1)
+    return NormalModes(
+        molecule=molecule,
+        model=model,
+        eigenvalues=found.eigenvalues / (network.stiffness[0] if model in _UNIT_SPRINGS else unit),
+        eigenvectors=found.eigenvectors,
+        n_zero=found.n_zero,
+        is_calibrated=model not in _UNIT_SPRINGS,
+        network=network,
+        notices=notices,
+    )
 
 
 def normal_modes(
@@ -285,29 +324,7 @@ def normal_modes(
     """
     if n_modes is not None and (not isinstance(n_modes, numbers.Integral) or n_modes < 1):
         raise InputError(f"the number of modes must be a whole number from 1, not {n_modes!r}")
-    molecule = sources.read(source)
-    network = _network(molecule, model, cutoff, weights)
-    if not len(network.pairs):
-        raise InputError(f"{molecule.name}: no two nodes are within the cutoff")
-    size = network.n_nodes * (1 if network.positions is None else 3)
-    if min(n_modes or size, size) > most_modes(size):
-        raise InputError(f"{molecule.name}: the limit at this size is {most_modes(size):,} modes")
-    found = lowest_modes(network, n_modes)
-    notices = (*molecule.notices, *_notices(molecule, network, found.n_zero, found.loose))
-    for notice in notices:
-        logger.warning("%s: %s", molecule.name, notice)
-    # A calibrated Gaussian mode stands for three, one along each axis.
-    unit = BOLTZMANN * 300 * (3 if network.positions is None else 1)
-    return NormalModes(
-        molecule=molecule,
-        model=model,
-        eigenvalues=found.eigenvalues / (network.stiffness[0] if model in _UNIT_SPRINGS else unit),
-        eigenvectors=found.eigenvectors,
-        n_zero=found.n_zero,
-        is_calibrated=model not in _UNIT_SPRINGS,
-        network=network,
-        notices=notices,
-    )
+    return find_modes(sources.read(source), model, n_modes, cutoff, weights)
 
 
 def load_modes(path: FilePath) -> NormalModes:

@@ -5,18 +5,13 @@ from __future__ import annotations
 import dataclasses
 import numbers
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.special import entr
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.molecule.covariance import node_covariance, to_correlations
 from eigenfold_plugin.molecule.topology import Molecule
-
-if TYPE_CHECKING:
-    pass
 
 MAX_MAP_NODES = 10_000
 _SHORTEST_DOMAIN = 4
@@ -72,7 +67,8 @@ class ModeObservables:
     def collectivity(self) -> np.ndarray:
         """The share of the nodes that each mode moves (Brüschweiler, 1995), (k,)."""
         shares = (self.shapes**2).sum(2)
-        return np.exp(entr(shares / shares.sum(1, keepdims=True)).sum(1)) / shares.shape[1]
+        shares /= shares.sum(1, keepdims=True)
+        return np.prod(shares**-shares, 1) / shares.shape[1]
 
     def _rows_for_a_map(self) -> np.ndarray:
         if len(self.rmsf) > MAX_MAP_NODES:

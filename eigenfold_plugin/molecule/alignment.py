@@ -45,12 +45,12 @@ def _check_same(first: str, second: str, pairs: np.ndarray, names: str) -> None:
 def trace_on_sequence(
     topology: Topology, trace: np.ndarray, sequence: str, name: str
 ) -> np.ndarray:
-    """Return the structure's CA for each letter of `sequence`, (letters, 3), or else NaN."""
+    """Return the structure's CA for each letter of `sequence`, (..., letters, 3), or else NaN."""
     own = "".join(topology.sequences)
     pairs = align(sequence, own, topology.tokens.piece[topology.is_protein])
     _check_same(sequence, own, pairs, name)
-    matched = np.full((len(sequence), 3), np.nan)
-    matched[pairs[:, 0]] = trace[np.flatnonzero(topology.is_protein)[pairs[:, 1]]]
+    matched = np.full((*trace.shape[:-2], len(sequence), 3), np.nan)
+    matched[..., pairs[:, 0], :] = trace[..., np.flatnonzero(topology.is_protein)[pairs[:, 1]], :]
     return matched
 
 

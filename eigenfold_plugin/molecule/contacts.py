@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import gemmi
 import numpy as np
-from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.topology import Topology
@@ -72,7 +71,7 @@ def polar_contacts(topology: Topology, positions: np.ndarray) -> tuple[np.ndarra
     """Find the hetero groups' hydrogen bonds and metal bonds, (m, 2), and which are to a metal."""
     elements = topology.atoms.element
     polar = np.flatnonzero(np.isfinite(positions[:, 0]) & (elements != "C") & (elements != "P"))
-    pairs = polar[KDTree(positions[polar]).query_pairs(HYDROGEN_BOND[1], output_type="ndarray")]
+    pairs = polar[geometry.Neighbours(positions[polar]).pairs(HYDROGEN_BOND[1])]
     pairs = pairs[~topology.is_protein_atom[pairs].all(1)]
     pairs = pairs[np.ptp(topology.atoms.residue[pairs], axis=1) > 0]
     to_metal = is_metal(elements)[pairs].any(1)

@@ -1,7 +1,7 @@
 """Covariances of coordinates, and their principal components."""
 
 import numpy as np
-from scipy.sparse.linalg import eigsh
+import scipy
 
 MOST_KEPT = 1000
 """How many evenly spaced frames stand for a longer ensemble or trajectory."""
@@ -34,7 +34,9 @@ def top_eigenvectors(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.nda
     if len(matrix) <= 20 * count or not matrix.any():
         values, vectors = np.linalg.eigh(matrix)
     else:
-        values, vectors = eigsh(matrix, count, v0=np.random.default_rng(0).random(len(matrix)))
+        values, vectors = scipy.sparse.linalg.eigsh(
+            matrix, count, v0=np.random.default_rng(0).random(len(matrix))
+        )
     order = np.argsort(-values)[:count]
     order = order[values[order] > max(1e-9 * values.max(), 1e-8)]
     return values[order], vectors[:, order]

@@ -1,17 +1,27 @@
 """Geometry on arrays of points. Every function broadcasts over leading axes. Å and radians."""
 
+import functools
+from typing import Any
+
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
+
+_MOST_COMPARISONS = 6_000_000
+
+
+def _length(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("...i,...i", vectors, vectors))  # Faster than `norm` on short rows.
 
 
 def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """Measure the distance between points, (..., 3) to (...)."""
-    return np.linalg.norm(a - b, axis=-1)
+    return _length(a - b)
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     """Scale vectors to length 1. A zero vector stays zero."""
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    return vectors / np.maximum(_length(vectors), 1e-12)[..., None]
 
 
 def axes(along: np.ndarray, towards: np.ndarray) -> np.ndarray:
@@ -78,3 +88,57 @@ def superpose(
     """Return `mobile` (..., n, 3) moved rigidly onto `fixed`, by weighted least squares."""
     rotation, shift = fit(mobile, fixed, weights)
     return mobile @ rotation + shift
+
+
+class Neighbours:
+    """A search among `points`, (n, 3).
+
+    Importing SciPy's k-d tree takes longer than reading a protein and finding its modes. So every
+    two points are compared instead, until that has cost a tenth as much.
+    """
+
+    def __init__(self, points: np.ndarray) -> None:
+        self.points, self._n_compared = np.asarray(points, float), 0
+
+    @functools.cached_property
+    def middle(self) -> np.ndarray:
+        """The centre of the points' bounding box."""
+        return (self.points.min(0) + self.points.max(0)) / 2
+
+    @functools.cached_property
+    def _tree(self) -> Any:
+        return scipy.spatial.KDTree(self.points)
+
+    def _nearness(self, queries: np.ndarray) -> np.ndarray | None:
+        """(|q|² - |q - p|²) / 2 for each query and point, or None if the tree is to search."""
+        self._n_compared += len(queries) * len(self.points)
+        if self._n_compared > _MOST_COMPARISONS:
+            return None
+        products = queries @ self.points.T
+        products -= (self.points**2).sum(1) / 2
+        return products
+
+    def nearest(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `queries` (..., 3), the distance to the nearest point, and its row."""
+        if not len(self.points):
+            return np.full(queries.shape[:-1], np.inf), np.zeros(queries.shape[:-1], int)
+        if (nearness := self._nearness(queries.reshape(-1, 3))) is None:
+            return self._tree.query(queries)
+        rows = nearness.argmax(1).reshape(queries.shape[:-1])
+        return distance(queries, self.points[rows]), rows
+
+    def nearest_others(self) -> np.ndarray:
+        """For each point, the row of the nearest other one. There must be two."""
+        if (nearness := self._nearness(self.points)) is None:
+            both = self._tree.query(self.points, 2)[1]
+            return np.where(both[:, 0] == np.arange(len(both)), both[:, 1], both[:, 0])
+        np.fill_diagonal(nearness, -np.inf)
+        return nearness.argmax(1)
+
+    def pairs(self, reach: float) -> np.ndarray:
+        """The pairs of rows within `reach` of each other, (m, 2), the lower row first."""
+        if (nearness := self._nearness(self.points)) is None:
+            return self._tree.query_pairs(reach, output_type="ndarray")
+        least = ((self.points**2).sum(1, keepdims=True) - reach**2 - 1e-8) / 2
+        first, second = np.divmod(np.flatnonzero(nearness >= least), len(self.points))
+        return np.stack([first[first < second], second[first < second]], 1)

@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule.covariance import spaced
+from eigenfold_plugin.molecule.geometry import Neighbours
 from eigenfold_plugin.molecule.residues import CA
 
 IMAGES = np.array(list(itertools.product((0, -1, 1), repeat=3)))
@@ -102,7 +102,9 @@ def closest_pair_shifts(steps: np.ndarray, box: np.ndarray) -> tuple[np.ndarray,
     return shift, np.sqrt(np.einsum("fpi,fpi->fp", shortest, shortest))
 
 
-def nearest_image(points: np.ndarray, others: KDTree, box: np.ndarray) -> tuple[float, np.ndarray]:
+def nearest_image(
+    points: np.ndarray, others: Neighbours, box: np.ndarray
+) -> tuple[float, np.ndarray]:
     """Find the image of `points` (n, 3) that has most contact with `others`, or else is nearest.
 
     Returns a distance that ranks such findings, and the lattice shift (3,) to add. Points that
@@ -110,11 +112,11 @@ def nearest_image(points: np.ndarray, others: KDTree, box: np.ndarray) -> tuple[
     """
     points = points[spaced(len(points), _MOST_POINTS)]
     centre = points.mean(0)
-    nearest = count_crossings((others.mins + others.maxes) / 2 - centre, box)
+    nearest = count_crossings(others.middle - centre, box)
     shifts = np.vstack([np.zeros(3), (nearest + IMAGES) @ box])
-    reach = others.query(centre + shifts)[0]
+    reach = others.nearest(centre + shifts)[0]
     shifts = shifts[reach <= reach.min() + 2 * np.linalg.norm(points - centre, axis=1).max() + 1e-6]
-    gaps = others.query(points + shifts[:, None])[0]
+    gaps = others.nearest(points + shifts[:, None])[0]
     contact, stays = (np.maximum(gaps, _FULL_CONTACT) ** -4.0).sum(1), ~shifts.any(1)
     contact[stays & (gaps.min(1) < TOUCHING)] *= 2
     # Frames that were rotated in a box that was not can have images inside the molecule.
@@ -135,7 +137,7 @@ def find_shifts(points: np.ndarray, part: np.ndarray, box: np.ndarray) -> np.nda
     centres = np.array([points[rows].mean(0) for rows in members])
     radii = [np.linalg.norm(points[rows] - centres[part[rows]], axis=1).max() for rows in members]
     while waiting:
-        tree = KDTree(points[members[last]] + shifts[last])
+        placed = Neighbours(points[members[last]] + shifts[last])
         offsets = centres - centres[last]
         offsets -= count_crossings(offsets, box) @ box
         gaps = np.linalg.norm(offsets[:, None] + IMAGES @ box, axis=2).min(1) - radii - radii[last]
@@ -143,7 +145,7 @@ def find_shifts(points: np.ndarray, part: np.ndarray, box: np.ndarray) -> np.nda
         for each in sorted(waiting, key=gaps.__getitem__):
             if gaps[each] > max(TOUCHING, 4 * min(found[0] for found in waiting.values())):
                 break
-            found = nearest_image(points[members[each]], tree, box)
+            found = nearest_image(points[members[each]], placed, box)
             waiting[each] = min(waiting[each], found, key=lambda option: option[0])
         last = min(waiting, key=lambda each: waiting[each][0])
         shifts[last] = waiting.pop(last)[1]

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.molecule import geometry
@@ -43,6 +42,10 @@ def _fragments(n: int) -> np.ndarray:
     return np.concatenate(masks)
 
 
+def _count(masks: np.ndarray) -> np.ndarray:
+    return np.bitwise_count(np.packbits(masks, 1)).sum(1)
+
+
 def _search(model: np.ndarray, reference: np.ndarray, length: int) -> np.ndarray:
     """Square distances (fits, n) under many fits, each refitted on the points that it brings close.
 
@@ -65,7 +68,7 @@ def _search(model: np.ndarray, reference: np.ndarray, length: int) -> np.ndarray
         factors = np.column_stack([*(each.reshape(len(sums), -1) for each in parts), means[:, 15]])
         tried.append(squares := factors @ products.T)
         close = squares <= (cutoff + (1 if refit else -1)) ** 2
-        few = np.flatnonzero(close.sum(1) < 3)
+        few = np.flatnonzero(_count(close) < 3)
         close[few] = squares[few] <= np.partition(squares[few], 2)[:, 2:3]
         # Most starts soon meet, and need following only once.
         rows = {key.tobytes(): row for row, key in enumerate(np.packbits(close, 1))}
@@ -73,16 +76,17 @@ def _search(model: np.ndarray, reference: np.ndarray, length: int) -> np.ndarray
         if not len(chosen):
             break
         seen.update(rows if refit else ())
-    return np.concatenate(tried)
+    return np.concatenate(tried, dtype=np.float32)
 
 
 def _tm_score(squares: np.ndarray, length: int) -> float:
     scale = tm_scale(length) ** 2
-    return min(float((scale / (scale + squares)).sum(1).max() / length), 1.0)
+    best = squares[np.reciprocal(scale + squares).sum(1).argmax()].astype(float)
+    return min(float((scale / (scale + best)).sum() / length), 1.0)
 
 
 def _gdt(squares: np.ndarray, length: int, cutoffs: tuple[float, ...]) -> float:
-    return float(np.mean([(squares <= cutoff**2).sum(1).max() for cutoff in cutoffs]) / length)
+    return float(np.mean([_count(squares <= cutoff**2).max() for cutoff in cutoffs]) / length)
 
 
 def _find_fits(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray, int]:
@@ -239,14 +243,14 @@ def all_scores(model: ArrayLike, reference: ArrayLike) -> tuple[float, ...]:
 
 
 def _kept_distances(model: ArrayLike, reference: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """For each point: its distances under 15 Å in the reference, and how many the model keeps."""
+    """The pairs within 15 Å in the reference, (2, m), and the share of each that is kept."""
     _shared_rows(model, reference)
     model, reference = np.asarray(model, float), np.asarray(reference, float)
     rows = np.flatnonzero(np.isfinite(reference).all(1))
-    pairs = rows[KDTree(reference[rows]).query_pairs(LDDT_RADIUS, output_type="ndarray")].T
-    errors = np.abs(geometry.distance(*model[pairs]) - geometry.distance(*reference[pairs]))
-    kept, ends = (errors[:, None] < LDDT_TOLERANCES).mean(1), pairs.ravel()
-    return np.bincount(ends, None, len(model)), np.bincount(ends, np.tile(kept, 2), len(model))
+    pairs = rows[geometry.Neighbours(reference[rows]).pairs(LDDT_RADIUS).T]
+    ours, theirs = (geometry.distance(*each.take(pairs, 0)) for each in (model, reference))
+    is_kept = np.abs(ours - theirs) < np.array(LDDT_TOLERANCES)[:, None]
+    return pairs, is_kept.mean(0)
 
 
 def lddt(model: ArrayLike, reference: ArrayLike) -> float:
@@ -271,8 +275,7 @@ def lddt(model: ArrayLike, reference: ArrayLike) -> float:
     >>> round(ef.metrics.lddt(model, native), 2)
     0.97
     """
-    count, kept = _kept_distances(model, reference)
-    return float(kept.sum() / count.sum())
+    return float(_kept_distances(model, reference)[1].mean())
 
 
 def lddt_by_residue(model: ArrayLike, reference: ArrayLike) -> np.ndarray:
@@ -297,7 +300,8 @@ def lddt_by_residue(model: ArrayLike, reference: ArrayLike) -> np.ndarray:
     >>> ef.metrics.lddt_by_residue(model, native)[[0, -1]].round(2).tolist()
     [1.0, 0.46]
     """
-    count, kept = _kept_distances(model, reference)
+    (pairs, shares), n = _kept_distances(model, reference), np.shape(model)[0]
+    count, kept = (np.bincount(pairs.ravel(), each, n) for each in (None, np.tile(shares, 2)))
     return kept / np.where(count, count, np.nan)
 
 
@@ -348,7 +352,10 @@ def distance_errors(model: ArrayLike, reference: ArrayLike) -> np.ndarray:
     6.0
     """
     _shared_rows(model, reference)
-    return np.abs(cdist(model, model) - cdist(reference, reference))
+    return np.abs(
+        scipy.spatial.distance.cdist(model, model)
+        - scipy.spatial.distance.cdist(reference, reference)
+    )
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:

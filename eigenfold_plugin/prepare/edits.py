@@ -6,8 +6,8 @@ from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.io.components import find_component
@@ -99,7 +99,7 @@ def _in_the_way(molecule: Molecule, mutated: np.ndarray) -> np.ndarray:
         options = residues.build_side_chains(topology.types[[row]], slots[[row]], _CHI[:, None])
         tips = options[:, 0, CB:OXT][:, topology.atom_index[row, CB:OXT] >= 0][:, 1:]
         others = placed[token[placed] != row]
-        lengths, nearest = KDTree(positions[others]).query(tips, [1, 2, 3, 4])
+        lengths, nearest = scipy.spatial.KDTree(positions[others]).query(tips, [1, 2, 3, 4])
         weights = np.where(is_movable[others[nearest]], 1, _IMMOVABLE)
         best = (weights * np.maximum(_ROOM - lengths, 0) ** 2).sum((1, 2)).argmin()
         clashing = others[nearest[best][lengths[best] < _CLASH]]

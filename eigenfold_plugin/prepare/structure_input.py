@@ -12,7 +12,6 @@ from typing import Any, Literal
 import numpy as np
 
 from eigenfold_plugin._runtime.errors import InputError
-from eigenfold_plugin.build.loops import with_loops
 from eigenfold_plugin.build.termini import add_termini
 from eigenfold_plugin.io import predictions, sequences, structures, text
 from eigenfold_plugin.io.assemblies import build_assembly
@@ -185,6 +184,8 @@ def _edit(molecule: Molecule, tails: dict[tuple[int, int], str], options: ReadOp
     """Apply the options that change a molecule, once its loops are there to be named."""
     rng = np.random.default_rng(0)
     if tails or options.mutate or options.caps or options.disordered:
+        from eigenfold_plugin.build.loops import with_loops
+
         molecule = with_loops(add_termini(molecule, tails, rng), rng)
     if options.mutate:
         molecule = edits.mutate(molecule, options.mutate)

@@ -135,9 +135,9 @@ def test_the_table_takes_a_folder_s_structures_and_only_the_jobs_that_suit(
 ):
     (folder := tmp_path / "structures").mkdir()
     shutil.copy(UBIQUITIN, folder)
-    chosen = {name: jobs.JOBS[name]._replace(peers=()) for name in ("saxs", "ligand", "membrane")}
-    monkeypatch.setattr(table, "JOBS", chosen)
-    ((job, size, api, _, _, _, command, *_),) = measure("table", folder)["rows"]
+    monkeypatch.setitem(jobs.JOBS, "saxs", jobs.JOBS["saxs"]._replace(peers=()))
+    record = measure("table", folder, "--jobs", "saxs", "ligand", "membrane")
+    ((job, size, api, _, _, _, command, *_),) = record["rows"]
     assert (job, size, command) == ("SAXS of 100 frames", 76, None)
     assert api > 0
 
@@ -214,3 +214,9 @@ def test_seeds_arerun_briefly_and_a_blow_up_counts(measure, monkeypatch, tmp_pat
     figures = measure("seeds", tmp_path / "in")
     assert (figures["Seeds"], figures[ran]) == (2, 50)
     assert figures["Spread kept by relaxing, least"] == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(("name", "cause"), [("table", "there are: structure"), ("speed", "table")])
+def test_a_wrong_choice_of_jobs_is_refused(name, cause, capsys):
+    assert main(["benchmark", name, str(UBIQUITIN), "--jobs", "none"]) == 2
+    assert cause in capsys.readouterr().err

@@ -4,6 +4,7 @@ from proteins import ubiquitin
 
 from eigenfold_plugin.benchmark.timing.sizes import resized
 from eigenfold_plugin.elastic import spring_models
+from eigenfold_plugin.elastic.chebyshev import by_filtering
 from eigenfold_plugin.elastic.eigensolvers import lowest_modes
 from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.elastic.spring_models import learned
@@ -13,9 +14,9 @@ def heap(n_residues):
     return resized(ubiquitin().with_trace(ubiquitin().trace), n_residues)
 
 
-def assert_as_by_diagonalising(network, n_zero):
+def assert_as_by_diagonalising(network, n_zero, once=False):
     values, vectors = np.linalg.eigh(network.matrix.toarray())
-    modes = lowest_modes(network, 12)
+    modes = lowest_modes(network, 12, once=once)
     assert modes.n_zero == n_zero
     np.testing.assert_allclose(modes.eigenvalues, values[n_zero:][:12], rtol=1e-6)
     inside = vectors[:, n_zero : n_zero + 18].T @ modes.eigenvectors
@@ -34,8 +35,9 @@ def assert_as_by_diagonalising(network, n_zero):
         (lambda each: spring_models.gnm(each, 14), 1500, 1),
     ],
 )
-def test_every_solver_gives_the_dense_answer(law, n_residues, n_zero):
-    assert_as_by_diagonalising(law(heap(n_residues)), n_zero)
+@pytest.mark.parametrize("once", [False, True])
+def test_every_solver_gives_the_dense_answer(law, n_residues, n_zero, once):
+    assert_as_by_diagonalising(law(heap(n_residues)), n_zero, once)
 
 
 def test_learned_springs_converge_though_their_bonds_are_stiff():
@@ -65,7 +67,8 @@ def test_equal_modes_of_an_exactly_symmetric_network_are_all_found():
     network = ElasticNetwork(
         n_nodes=120, pairs=pairs, stiffness=np.ones(len(pairs)), positions=points
     )
-    assert (np.diff(assert_as_by_diagonalising(network, 6).eigenvalues) < 1e-9).sum() >= 3
+    for once in (False, True):
+        assert (np.diff(assert_as_by_diagonalising(network, 6, once).eigenvalues) < 1e-9).sum() >= 3
 
 
 @pytest.mark.parametrize("n_residues", [76, 500])
@@ -79,3 +82,25 @@ def test_zero_modes_are_counted_for_pieces_and_for_a_dangling_node(n_residues):
         n_nodes=len(positions), pairs=pairs, stiffness=np.ones(len(pairs)), positions=positions
     )
     assert assert_as_by_diagonalising(network, 6 + 2 + 6).loose.tolist() == [n_residues]
+
+
+@pytest.mark.parametrize("law", [spring_models.gnm, spring_models.anm, learned])
+def test_the_dense_matrix_is_the_sparse_one(law):
+    network = law(ubiquitin())
+    np.testing.assert_allclose(network.dense_matrix, network.matrix.toarray(), atol=1e-10)
+
+
+@pytest.mark.parametrize("law", [spring_models.gnm, spring_models.anm])
+def test_filtering_solves_a_globule_without_help(law):
+    matrix = law(heap(220)).dense_matrix
+    values, _ = by_filtering(matrix, 26)
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(matrix)[:26], rtol=1e-8, atol=1e-11)
+
+
+@pytest.mark.parametrize("cutoff", [6, 7, 8, 10, 25, 100])
+@pytest.mark.parametrize("law", [spring_models.gnm, spring_models.anm])
+def test_loose_and_crowded_networks_have_their_true_modes(law, cutoff):
+    network = law(heap(200), cutoff)
+    values, modes = np.linalg.eigvalsh(network.dense_matrix), lowest_modes(network, 20, once=True)
+    assert modes.n_zero == (values < 1e-11 * network.dense_matrix.max()).sum()
+    np.testing.assert_allclose(modes.eigenvalues, values[modes.n_zero :][:20], 1e-6, 1e-12)

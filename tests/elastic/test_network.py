@@ -59,3 +59,21 @@ def test_bending_keeps_the_shape_that_a_straight_turn_stretches():
 
     assert distortion(bent) < distortion(trace + tangent) / 4
     assert geometry.distance(bent, trace).mean() > 0.8 * np.linalg.norm(tangent, axis=1).mean()
+
+
+@pytest.mark.parametrize("law", [spring_models.anm, spring_models.gnm])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_balanced_draws_have_the_same_variances_with_less_noise(law, seed):
+    network, rng = law(ubiquitin()), np.random.default_rng(seed)
+    modes = all_modes(network)
+
+    def variances(count, balanced):
+        """Along each mode, over the exact value."""
+        draws = network.displacements(count, 1 / BOLTZMANN, rng, balanced=balanced)
+        rows = draws.reshape(count, -1) if network.positions is not None else np.hstack(draws).T
+        return ((rows @ modes.eigenvectors) ** 2).mean(0) * modes.eigenvalues
+
+    balanced, plain = (np.array([variances(32, each) for _ in range(60)]) for each in (True, False))
+    np.testing.assert_allclose(balanced.mean(0), 1, atol=0.14)
+    np.testing.assert_allclose(balanced[0, :3], 1, atol=0.25)
+    assert balanced[:, :3].std() < 0.5 * plain[:, :3].std()

@@ -9,6 +9,7 @@ from openmm import app
 from proteins import ROOT, amber_system, helix, records
 
 import eigenfold_plugin as ef
+from eigenfold_plugin.io.adapters.xtc import write_xtc
 from eigenfold_plugin.molecule.confidence import Confidence
 from eigenfold_plugin.prepare import sources
 from eigenfold_plugin.prepare.structure import from_records
@@ -105,6 +106,8 @@ def test_a_failed_write_leaves_things_as_they_were(tmp_path, ensemble, monkeypat
     ("name", "damage", "cause"),
     [
         ("ensemble.xtc", lambda content: content[: len(content) // 2], "damaged"),
+        ("ensemble.xtc", lambda _: b"", "damaged"),
+        ("ensemble.xtc", lambda _: b"no trajectory" * 99, "damaged"),
         ("tables.npz", lambda content: content[:99], "damaged"),
         ("run.json", lambda _: b"[]", "damaged"),
         ("run.json", lambda _: b"[" * 100_000, "damaged"),
@@ -113,11 +116,24 @@ def test_a_failed_write_leaves_things_as_they_were(tmp_path, ensemble, monkeypat
         ("run.json", lambda content: content.replace(b'version": 4', b'version": 99'), "newer"),
     ],
 )
-def test_a_damaged_run_is_refused(tmp_path, ensemble, name, damage, cause):
-    ensemble.write(tmp_path)
-    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
+@pytest.mark.parametrize("folder", ["run", "Läufe 試験"])
+def test_a_damaged_run_is_refused(tmp_path, ensemble, name, damage, cause, folder):
+    ensemble.write(run := tmp_path / folder)
+    np.testing.assert_allclose(ef.load(run).positions, ensemble.positions, atol=1e-3)
+    (run / name).write_bytes(damage((run / name).read_bytes()))
     with pytest.raises(ef.InputError, match=cause):
-        ef.load(tmp_path)
+        ef.load(run)
+
+
+@pytest.mark.parametrize("folder", ["run", "Läufe 試験"])
+@pytest.mark.parametrize(
+    ("kept", "cause"), [(np.s_[:1], "frames are missing"), (np.s_[:, 1:], "another molecule")]
+)
+def test_frames_that_were_replaced_are_refused(tmp_path, ensemble, folder, kept, cause):
+    ensemble.write(run := tmp_path / folder)
+    write_xtc(run / "ensemble.xtc", ensemble.positions[kept])
+    with pytest.raises(ef.InputError, match=cause):
+        ef.load(run)
 
 
 def test_a_run_of_format_version_1_opens_whole():

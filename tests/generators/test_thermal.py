@@ -2,7 +2,6 @@ import dataclasses
 import subprocess
 import sys
 
-import numba
 import numpy as np
 import pytest
 from proteins import UBIQUITIN, amber_system, assert_valid, helix, moved_rigidly, records, ubiquitin
@@ -50,7 +49,7 @@ def test_frames_are_superposed_on_the_input(ensemble):
 def test_a_seed_repeats_a_run_on_any_number_of_threads(ensemble, monkeypatch):
     fresh = ef.generate(UBIQUITIN, 20)
     assert not np.array_equal(fresh.positions, ensemble.positions)
-    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 5)
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "5")
     again = ef.generate(UBIQUITIN, 20, seed=fresh.provenance["seed"])
     np.testing.assert_array_equal(again.positions, fresh.positions)
 

@@ -60,10 +60,11 @@ def ours(folder: Path, job: str, device: str) -> TimedCall:
     if job == "transition":
         return functools.partial(ef.transition, given, ef.read(folder / OTHER_STATE), seed=0)
     ensemble = ef.load(folder / (DEPOSITED if job in ("ligand", "membrane") else RUN))
+    if job == "saxs":
+        return functools.partial(ef.saxs, ensemble, _measured_q(folder))
     return {
         "compare": lambda: ef.compare(ensemble, [folder / STRUCTURE, folder / TRAJECTORY]).metrics,
         "score": lambda: ef.score(ensemble, reference=given, elbo=False),
-        "saxs": lambda: ef.saxs(ensemble, _measured_q(folder)),
         "reweight": lambda: ef.reweight(ensemble, saxs=folder / CURVE),
         "seeds": lambda: ef.md_seeds(ensemble, N_SEEDS),
         "export": lambda: ef.md_seeds(ensemble, N_SOLVATED, solvent="explicit").write(

@@ -1,7 +1,7 @@
 """The jobs in the table of timings, and the files that they read."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -110,25 +110,30 @@ def _write_as_one_chain(ensemble: Ensemble, folder: Path) -> None:
         (folder / f"one_chain_{name}.pdb").write_text(text)
 
 
-def write_inputs(molecule: Molecule, folder: Path, setting: Setting) -> None:
-    """Write what the jobs read. All but the seeds with ligands or lipids take the protein alone."""
-    ensemble = setting.generate(protein := molecule.protein, N_FRAMES)
-    ensemble.write(folder / RUN)
-    repeated(ensemble, folder / TRAJECTORY, _MD_FRAMES, "all")
-    (folder / SEQUENCE).write_text("".join(ensemble.topology.sequences))
-    _write_as_one_chain(ensemble, folder)
-
+def _write_other_state(protein: Molecule, folder: Path, setting: Setting) -> None:
+    """The most open of a few explored frames."""
     explored = setting.generate(
         protein, _N_EXPLORED, generator="explore", options={"moves": "domains"}
     )
-    furthest = explored.traces.var(1).sum(1).argmax()
+    furthest = explored.positions[[explored.traces.var(1).sum(1).argmax()]]
     b_factors = np.zeros(len(explored.topology.tokens))
-    other = structure_text(
-        explored.topology, explored.positions[[furthest]], b_factors, as_pdb=False
-    )
-    (folder / OTHER_STATE).write_text(other)
+    text = structure_text(explored.topology, furthest, b_factors, as_pdb=False)
+    (folder / OTHER_STATE).write_text(text)
 
-    intensity = saxs(ensemble[:_N_EXPLORED], Q[1:]).mean(0)
-    np.savetxt(folder / CURVE, np.column_stack([Q[1:], intensity, 0.01 * intensity]))
-    if any(JOBS[name].suits(molecule) for name in ("ligand", "membrane")):
+
+def write_inputs(molecule: Molecule, folder: Path, setting: Setting, jobs: Collection[str]) -> None:
+    """Write what the `jobs` read. Only seeds with ligands or lipids take more than the protein."""
+    ensemble = setting.generate(molecule.protein, N_FRAMES)
+    ensemble.write(folder / RUN)
+    (folder / SEQUENCE).write_text("".join(ensemble.topology.sequences))
+    if "compare" in jobs:
+        repeated(ensemble, folder / TRAJECTORY, _MD_FRAMES, "all")
+    if "score" in jobs:
+        _write_as_one_chain(ensemble, folder)
+    if "transition" in jobs:
+        _write_other_state(molecule.protein, folder, setting)
+    if "saxs" in jobs or "reweight" in jobs:
+        intensity = saxs(ensemble[:_N_EXPLORED], Q[1:]).mean(0)
+        np.savetxt(folder / CURVE, np.column_stack([Q[1:], intensity, 0.01 * intensity]))
+    if "ligand" in jobs or "membrane" in jobs:
         setting.generate(molecule, N_FRAMES).write(folder / DEPOSITED)

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from eigenfold_plugin._runtime.errors import EigenfoldError
+from eigenfold_plugin._runtime.errors import EigenfoldError, InputError
 from eigenfold_plugin.benchmark.setting import Setting, has_peer
 from eigenfold_plugin.benchmark.timing import contenders
 from eigenfold_plugin.benchmark.timing.jobs import JOBS, write_inputs
@@ -83,13 +83,16 @@ def _molecules(setting: Setting) -> Iterator[Molecule]:
 
 
 def _rows(setting: Setting) -> Iterator[tuple]:
-    peers = {name: list(filter(_is_installed, job.peers)) for name, job in JOBS.items()}
+    if unknown := [name for name in setting.jobs if name not in JOBS]:
+        raise InputError(f"no job is named {unknown[0]!r} (there are: {', '.join(JOBS)})")
+    jobs = {name: JOBS[name] for name in setting.jobs or JOBS}
+    peers = {name: list(filter(_is_installed, job.peers)) for name, job in jobs.items()}
     for molecule in _molecules(setting):
+        if not (suited := {name: job for name, job in jobs.items() if job.suits(molecule)}):
+            continue
         with tempfile.TemporaryDirectory() as path, warnings.catch_warnings(action="ignore"):
-            write_inputs(molecule, folder := Path(path), setting)
-            for name, job in JOBS.items():
-                if not job.suits(molecule):
-                    continue
+            write_inputs(molecule, folder := Path(path), setting, suited)
+            for name, job in suited.items():
                 task, line = (".", name, setting.device), Timing(math.nan, math.nan, math.nan)
                 api = in_fresh_process(folder, "ours", *task)
                 if job.command:

@@ -41,7 +41,7 @@ def eigenfold_folding_methods() -> dict[str, FoldingMethod]:
 
 @hookimpl
 def eigenfold_spring_laws() -> dict[str, spring_models.SpringLaw]:
-    return {"learned": spring_models.learned, "gnm": spring_models.gnm, "anm": spring_models.anm}
+    return spring_models.BUILT_IN
 
 
 @hookimpl

@@ -1,22 +1,32 @@
 """Questions about a graph that is given as pairs of nodes, such as a molecule's bonds."""
 
+from __future__ import annotations
+
 import numpy as np
-from scipy import sparse
-
-
-def _graph(bonds: np.ndarray, n_nodes: int) -> sparse.coo_array:
-    return sparse.coo_array((np.ones(len(bonds)), tuple(bonds.T)), shape=(n_nodes, n_nodes))
+import scipy
 
 
 def connected_parts(bonds: np.ndarray, n_nodes: int) -> np.ndarray:
-    """Number the connected components that `bonds` (m, 2) make, and return each node's number."""
-    return sparse.csgraph.connected_components(_graph(bonds, n_nodes), directed=False)[1]
+    """Number the connected components that `bonds` (m, 2) make, and return each node's number.
+
+    They are numbered in the order of their first nodes. Reading a file needs this, and importing
+    SciPy's graphs would double the time of a quick command.
+    """
+    root, first, second = np.arange(n_nodes), *np.asarray(bonds, int).reshape(-1, 2).T
+    while len(first):
+        np.minimum.at(root, np.maximum(first, second), np.minimum(first, second))
+        while (root[root] != root).any():
+            root = root[root]
+        first, second = root[first], root[second]
+        first, second = first[first != second], second[first != second]
+    return (np.cumsum(root == np.arange(n_nodes)) - 1)[root]
 
 
-def neighbours_in_graph(bonds: np.ndarray, n_nodes: int, depth: int) -> sparse.csr_array:
+def neighbours_in_graph(bonds: np.ndarray, n_nodes: int, depth: int) -> scipy.sparse.csr_array:
     """Return a matrix that is non-zero where two nodes are at most `depth` bonds apart."""
-    graph = _graph(bonds, n_nodes)
-    return sparse.linalg.matrix_power(graph + graph.T + sparse.eye_array(n_nodes), depth).tocsr()
+    graph = scipy.sparse.coo_array((np.ones(len(bonds)), tuple(bonds.T)), shape=(n_nodes, n_nodes))
+    graph = graph + graph.T + scipy.sparse.eye_array(n_nodes)
+    return scipy.sparse.linalg.matrix_power(graph, depth).tocsr()
 
 
 def both_ways(pairs: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.molecule import geometry, periodic
@@ -97,10 +96,8 @@ def _runs(labels: _Labels, slots: np.ndarray, bonded: np.ndarray) -> list[np.nda
     first, last = (np.array([run[end] for run in runs]) for end in (0, -1))
     starts = np.flatnonzero(labels.rows[first, N] >= 0)
     ends = np.flatnonzero((labels.rows[last, C] >= 0) & (labels.rows[last, OXT] < 0))
-    nearest = KDTree(slots[first[starts], N]).query(
-        slots[last[ends], C], distance_upper_bound=_BESIDE_OXT
-    )[1]
-    ends, starts = ends[nearest < len(starts)], starts[nearest[nearest < len(starts)]]
+    gaps, nearest = geometry.Neighbours(slots[first[starts], N]).nearest(slots[last[ends], C])
+    ends, starts = ends[gaps < _BESIDE_OXT], starts[nearest[gaps < _BESIDE_OXT]]
     is_step = labels.may_share_chain(last[ends], first[starts]) & (ends != starts)
     before = dict(zip(starts[is_step].tolist(), ends[is_step].tolist(), strict=True))
     after, joined = {end: start for start, end in before.items()}, []
@@ -149,9 +146,12 @@ def _check_scale(
     steps = geometry.distance(trace[1:], trace[:-1])[bonded]
     if not len(steps) or np.median(steps) < _SHORTEST_CA:
         raise InputError(f"{source}: no two residues are a bond apart; are the coordinates in Å?")
-    gaps, nearest = KDTree(trace).query(trace, 2)
     piece = np.append(0, (~bonded).cumsum())
-    stacked = np.flatnonzero((gaps[:, 1] < _SHORTEST_CA / 2) & (np.ptp(piece[nearest], axis=1) > 0))
+    if not piece[-1]:
+        return
+    nearest = geometry.Neighbours(trace).nearest_others()
+    is_near = geometry.distance(trace, trace[nearest]) < _SHORTEST_CA / 2
+    stacked = np.flatnonzero(is_near & (piece[nearest] != piece))
     if len(stacked) > _MOST_STACKED * len(trace):
         raise InputError(
             f"{source}: {members[stacked[0]].residue} and many more residues lie on top of another "
@@ -171,7 +171,7 @@ def _check_whole(
     leaps = np.flatnonzero(runs_on & (np.linalg.norm(steps, axis=1) > _NARROWEST_BOX))
     if len(leaps) < 2:
         return
-    misses = KDTree(steps[leaps]).query(-steps[leaps])[0]
+    misses = geometry.Neighbours(steps[leaps]).nearest(-steps[leaps])[0]
     # Two whole chains leap once; a cut chain's leaps are lattice vectors, give or take one step.
     if (misses < 2 * CA_CA).sum() > len(leaps) / 2:
         raise torn_error(

@@ -7,7 +7,6 @@ counts only where the chemistry allows a bond.
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule import geometry, naming
 from eigenfold_plugin.molecule.contacts import is_metal, single_bond_lengths
@@ -19,6 +18,7 @@ from eigenfold_plugin.molecule.topology.bond_graph import both_ways, distinct_pa
 
 # The longest disulfides in Å: by distance alone, between two CYX, and if declared. Then the same
 # for the CA atoms, where a sulfur is missing.
+_LONGEST_GUESSED = 2.6
 _DISULFIDE, _BETWEEN_CYX, _DECLARED_DISULFIDE = 2.6, 4.0, 6.0
 _CA_OF_CYX, _CA_IF_DECLARED = 7.5, 12.0
 _LONGEST_DECLARED, _SLACK = 4.5, 0.25
@@ -55,7 +55,7 @@ def _close_pairs(positions: np.ndarray, atoms: np.ndarray, reach: float) -> np.n
     """The pairs of placed `atoms` within reach, nearest first."""
     if len(atoms := atoms[np.isfinite(positions[atoms, 0])]) < 2:
         return NO_BONDS
-    pairs = atoms[KDTree(positions[atoms]).query_pairs(reach, output_type="ndarray")]
+    pairs = atoms[geometry.Neighbours(positions[atoms]).pairs(reach)]
     return pairs[np.argsort(geometry.distance(*positions[pairs.T]), kind="stable")]
 
 
@@ -109,8 +109,10 @@ def _by_distance(molecule: Molecule) -> np.ndarray:
     is_nucleophile &= atoms.slot >= 0
     is_ester = (kind == "nucleotide") & np.isin(atoms.name, ("O3'", "P"))
 
-    may_link = is_acyl | is_nucleophile | is_ester | is_open.any()
-    pairs = _close_pairs(positions, np.flatnonzero(may_link), 2.6)
+    may_link = is_acyl | is_nucleophile | is_ester
+    gaps = geometry.Neighbours(positions[is_open & ~is_missing]).nearest(positions[~is_missing])[0]
+    may_link[~is_missing] |= gaps <= _LONGEST_GUESSED
+    pairs = _close_pairs(positions, np.flatnonzero(may_link), _LONGEST_GUESSED)
     pairs = pairs[np.diff(atoms.residue[pairs])[:, 0] != 0]
     elements = atoms.element[pairs]
     is_plausible = (elements != "C").any(1) & ~np.isin(elements, ("N", "O")).all(1)

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.spatial import KDTree
 
-from eigenfold_plugin.molecule import naming, periodic
+from eigenfold_plugin.molecule import geometry, naming, periodic
 from eigenfold_plugin.molecule.records import Contents, Residue
 from eigenfold_plugin.molecule.topology import Environment, Molecule
 from eigenfold_plugin.prepare.chemistry.hetero_groups import LIPIDS
@@ -66,8 +65,7 @@ def find_environment(
     )
     oxygens = _nearest_to(centre, _positions(waters, contents, "O"), box)
     if len(oxygens := oxygens[np.isfinite(oxygens).all(1)]):
-        gaps = KDTree(placed).query(oxygens, distance_upper_bound=_WATER_CONTACT)[0]
-        oxygens = oxygens[np.isfinite(gaps)]
+        oxygens = oxygens[geometry.Neighbours(placed).nearest(oxygens)[0] < _WATER_CONTACT]
     faces = _faces_of_dummies([_positions(dummies, contents, each) for each in "NO"], centre)
     if not len(faces):
         faces = _faces_of_bilayer(

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial import KDTree
 
 from eigenfold_plugin.molecule import geometry, naming, periodic, residues
 from eigenfold_plugin.molecule.contacts import COORDINATION, TOUCHING, is_metal
@@ -126,17 +125,16 @@ def _find_bound(
         if not waiting:
             return False
         known, count = np.concatenate(points), len(kept)
-        tree = KDTree(known)
-        polar = KDTree(known[np.concatenate(elements) != "C"]) if stage == 2 else tree
+        search, polar = geometry.Neighbours(known), known[np.concatenate(elements) != "C"]
         for index, run in ((index, runs[index]) for index in waiting):
             own = np.concatenate([each.positions for each in run])
-            shift = np.zeros(3) if box is None else periodic.nearest_image(own, tree, box)[1]
-            if stage == 2:
+            shift = np.zeros(3) if box is None else periodic.nearest_image(own, search, box)[1]
+            is_bound = stage == 0 or search.nearest(own + shift)[0].min() < reach
+            if stage == 2 and is_bound:
                 least = 3 if run[0].elements[0] in ("Li", "Na", "K", "Rb", "Cs") else 2
-                n_held = len(polar.query_ball_point(own[0] + shift, reach))
-                is_bound = n_held >= least and is_metal(run[0].elements)[0]
-            else:
-                is_bound = stage == 0 or tree.query(own + shift)[0].min() < reach
+                is_bound = is_metal(run[0].elements)[0] and (
+                    (geometry.distance(polar, own[0] + shift) <= reach).sum() >= least
+                )
             if is_bound or run[0].name in keep:
                 kept.add(index)
                 for each in run:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.io.components import find_component
@@ -144,7 +143,7 @@ class BondFinder:
         return named.bonds[_excess(found, named.bonds) < _SLACK_IF_LISTED]
 
     def _by_distance(self, found: ResidueAtoms) -> np.ndarray:
-        pairs = KDTree(found.positions).query_pairs(2.8, output_type="ndarray")
+        pairs = geometry.Neighbours(found.positions).pairs(2.8)
         return pairs[_excess(found, pairs) < _SLACK_IF_GUESSED]
 
     def _from_dictionary(self, found: ResidueAtoms, guessed: np.ndarray, complete: bool) -> bool:
@@ -180,7 +179,7 @@ class BondFinder:
             return
         guessed = self._by_distance(found)
         if _n_fragments(guessed, count) > 1:
-            near = KDTree(found.positions).query_pairs(_TORN, output_type="ndarray")
+            near = geometry.Neighbours(found.positions).pairs(_TORN)
             if _n_fragments(near, count) > 1:
                 raise torn_error(self._source, f"{found.residue} is in pieces far apart")
         if not self._from_dictionary(found, guessed, complete) and not is_whole:
