@@ -8,13 +8,15 @@ import numpy as np
 import openmm
 from openmm import unit
 
-from eigenfold_plugin.io.adapters.openmm import angstrom
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.seeds import systems
 from eigenfold_plugin.seeds.blueprint import Blueprint
 from eigenfold_plugin.seeds.force_fields import Parameters
 
-_CUTOFF, _N_ITERATIONS, _TOLERANCE, _MOST_FOR_BORN = 0.8, 100, 20.0, 10_000
+_CUTOFF, _MOST_FOR_BORN = 0.7, 10_000
+# The minimiser's steps: at first, and then while any force is unsettled. Forces are in kJ/mol/nm.
+_ROUNDS, _TOLERANCE, _UNSETTLED = (50, 20, 20, 20), 20.0, 2500.0
+_MOST_NUDGES, _CLASH, _NUDGE = 20, 2e4, 0.015  # -, kJ/mol/nm, nm
 _BACKBONE_HOLD, _OTHER_HOLD, _WATER_HOLD, _CONSTRAINT = 2e3, 500.0, 2e4, 3e5  # kJ/mol/nm²
 _PEPTIDE_HOLD = 100.0  # kJ/mol
 
@@ -24,6 +26,33 @@ def _context(system: openmm.System) -> openmm.Context:
     platform = openmm.Platform.getPlatformByName("CPU")
     properties = {"Threads": "1", "DeterministicForces": "true"}
     return openmm.Context(system, openmm.VerletIntegrator(0.001), platform, properties)
+
+
+def _positions_and_forces(context: openmm.Context) -> list[np.ndarray]:
+    state = context.getState(getPositions=True, getForces=True)
+    found = state.getPositions(asNumpy=True), state.getForces(asNumpy=True)
+    return [each.value_in_unit_system(unit.md_unit_system) for each in found]
+
+
+def _minimise(context: openmm.Context, has_mass: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the relaxed positions in nm, and the largest force.
+
+    Clashing atoms are first nudged apart. The minimiser's own first step would throw them
+    several Å, which can carry a hydrogen through its carbon and invert the centre.
+    """
+    for _ in range(_MOST_NUDGES):
+        positions, forces = _positions_and_forces(context)
+        sizes = np.linalg.norm(forces, axis=1, keepdims=True)
+        if not _CLASH < sizes[has_mass].max() < np.inf:
+            break
+        context.setPositions(positions + _NUDGE * forces / np.maximum(sizes, _CLASH))
+        context.computeVirtualSites()
+    for n_steps in _ROUNDS:
+        openmm.LocalEnergyMinimizer.minimize(context, _TOLERANCE, n_steps)
+        positions, forces = _positions_and_forces(context)
+        if (largest := float(np.linalg.norm(forces[has_mass], axis=1).max())) < _UNSETTLED:
+            break
+    return positions, largest
 
 
 def _cheapen(system: openmm.System, *, is_periodic: bool) -> None:
@@ -144,11 +173,9 @@ class Relaxer:
         context = self._restrained_context(positions[self._rows])
         context.setPositions(positions[self._rows] / 10)
         context.computeVirtualSites()
-        openmm.LocalEnergyMinimizer.minimize(context, _TOLERANCE, _N_ITERATIONS)
-        state = context.getState(getPositions=True, getForces=True)
-        forces = state.getForces(asNumpy=True).value_in_unit_system(unit.md_unit_system)
+        relaxed, largest_force = _minimise(context, self._has_mass)
         positions = positions.copy()
-        positions[self._rows] = angstrom(state.getPositions(asNumpy=True))
+        positions[self._rows] = 10 * relaxed
         hydrogens, parents, lengths = self._constrained
         outward = geometry.unit(positions[hydrogens] - positions[parents])
         positions[hydrogens] = positions[parents] + lengths[:, None] * outward
@@ -157,4 +184,4 @@ class Relaxer:
         context.setPositions(positions / 10)
         context.applyConstraints(1e-6)
         final = context.getState(getPositions=True, getEnergy=True, getParameters=True, groups={0})
-        return final, float(np.linalg.norm(forces[self._has_mass], axis=1).max())
+        return final, largest_force
