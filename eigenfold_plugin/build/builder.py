@@ -20,6 +20,7 @@ _TRACE_ANCHOR = 2.0
 # The energy of a bond that is 0.16 Å off, a peptide twisted by 26°, or an overlap of 0.7 Å.
 _STRAINED = 3.0
 _SETTLED = 1.4  # Just under the energy of two oxygens that overlap by the audit's rule.
+_N_BOND_SWEEPS = 3
 _CARRY_WEIGHTS, _N_CARRIERS = np.array([0.15, 1, 1, 1, 0.15]), 8
 
 
@@ -123,7 +124,18 @@ class Builder:
             weights = np.where(np.isin(token, self._window[strained]), weights / 2, weights)
             # Most strain only needs more steps, so the side chains wait for every other attempt.
             start = self._regrow(positions, strained, rng) if attempt % 2 else positions
-        return best
+        return self._with_ligand_bonds(best)
+
+    def _with_ligand_bonds(self, positions: np.ndarray) -> np.ndarray:
+        """Set ligands' bonds to their lengths: in a large system, relaxing ends too soon."""
+        bonds = self.stereochemistry.ligand_bonds
+        first, second = bonds.atoms.T
+        for _ in range(_N_BOND_SWEEPS if len(first) else 0):
+            along = positions[second] - positions[first]
+            excess = 0.4 * (along - bonds.targets[:, None] * geometry.unit(along))
+            np.add.at(positions, first, excess)
+            np.subtract.at(positions, second, excess)
+        return positions
 
     def _regrow(
         self, positions: np.ndarray, rows: np.ndarray, rng: np.random.Generator

@@ -12,6 +12,7 @@ from eigenfold_plugin.molecule import geometry, quality, residues
 from eigenfold_plugin.molecule.contacts import Amides, find_amides, is_metal
 from eigenfold_plugin.molecule.residues import CA, CB, OXT, SG, C, N, O
 from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
+from eigenfold_plugin.molecule.topology.bond_graph import both_ways
 
 # Sums of these are the closest common contacts, hydrogen bonds included. Å.
 RADII = {"C": 1.72, "N": 1.42, "O": 1.35, "S": 1.7, "F": 1.35}
@@ -74,6 +75,8 @@ class Stereochemistry:
     ----------
     distances, repulsion
         Bonds, angles and the contacts of hetero groups; and the atoms' sizes.
+    ligand_bonds
+        The `distances` that are bonds within and between ligands.
     is_contact
         Marks the `distances` that are a hetero group's loose contacts, which a large move undoes.
     is_rotatable
@@ -110,6 +113,10 @@ class Stereochemistry:
             excluded += neighbours_in_graph(holds.polar.atoms[to_metal], n, 1)
 
         self.distances = Terms.join(self._distances)
+        is_ligand = topology.residues.kind[topology.atoms.residue] == "ligand"
+        own = topology.bonds[is_ligand[topology.bonds].all(1)]
+        rows = np.isin(self.distances.atoms @ [n, 1], both_ways(own) @ [n, 1])
+        self.ligand_bonds = Terms(*(each[rows] for each in self.distances))
         self._dihedrals = {role: Terms.join(parts) for role, parts in self._parts.items()}
         counts = [len(each.atoms) for each in self._dihedrals.values()]
         self.is_rotatable = np.repeat([False, False, True], counts)

@@ -17,6 +17,8 @@ _PER_CONTACT, _PER_HYDROGEN_BOND, _PER_METAL_BOND, _PER_LINK = 0.08, 1.0, 8.0, 1
 _ATOM_REACH, _NUCLEOTIDE_REACH, _AT_HALF_REACH, _STIFFEST = 10.0, 20.0, 0.3, 3.0
 _PER_PEPTIDE, _PER_ANGLE, _PER_CROSS_LINK = 100.0, 6.0, 2.0
 _CONTACT, _N_TETHERS = 4.5, 12  # Tethers to the nearest residues hold a ligand on the surface.
+# Of the springs that hold a ligand, but for bonds. Fitted to ligands' B-factors over their sites'.
+_LIGAND_SHARE = 0.4
 
 _HALF_TRUSTED, _TRUST_WIDTH, _LEAST_TRUST = 55.0, 7.0, 0.03
 _SOFTEST_DIHEDRAL = 0.3
@@ -75,10 +77,16 @@ def add_hetero_springs(network: ElasticNetwork, molecule: Molecule) -> ElasticNe
         (tethers, np.full(len(tethers), _PER_CONTACT)),
         (near, by_distance),
         (token[touching], np.full(len(touching), _PER_CONTACT)),
-        (token[polar], np.where(to_metal, _PER_METAL_BOND, _PER_HYDROGEN_BOND)),
+        (token[polar], _PER_HYDROGEN_BOND * ~to_metal),
+    ]
+    bonds = [
+        (token[polar], _PER_METAL_BOND * to_metal),
         (linked, _PER_LINK * (topology.tokens.kind[linked] == "ligand").any(1)),
     ]
-    pairs, stiffness = map(np.concatenate, zip(*springs, strict=True))
+    for pairs, stiffness in springs:
+        is_between = np.ptp(topology.tokens.residue[pairs], axis=1) > 0
+        stiffness[is_between & (topology.tokens.kind[pairs] == "ligand").any(1)] *= _LIGAND_SHARE
+    pairs, stiffness = map(np.concatenate, zip(*springs, *bonds, strict=True))
     is_new = ~topology.is_protein[pairs].all(1) & (pairs[:, 0] != pairs[:, 1]) & (stiffness > 0)
     whole = dataclasses.replace(
         network,

@@ -2,6 +2,7 @@ import gzip
 import json
 import shutil
 
+import MDAnalysisTests.datafiles
 import numpy as np
 import pytest
 from proteins import (
@@ -117,6 +118,14 @@ def test_a_ligand_that_leaves_is_noticed(measure, monkeypatch, tmp_path):
 
     monkeypatch.setattr(setting.Setting, "generate", leaving)
     assert 45 <= measure("systems", tmp_path)[name] <= 50
+
+
+def test_a_ligand_moves_about_as_much_as_its_b_factors_say(measure, tmp_path):
+    shutil.copy(MDAnalysisTests.datafiles.CONECT, tmp_path / "protease.pdb")
+    figures = measure("systems", tmp_path)
+    crystal = figures["protease: ligands' motion over their sites', by B-factors"]
+    assert crystal == pytest.approx(1, abs=0.05)
+    assert figures["protease: the same in frames"] == pytest.approx(crystal, rel=0.25)
 
 
 def test_the_table_times_both_routes_beside_a_peer(measure, monkeypatch):

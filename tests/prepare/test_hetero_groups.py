@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from proteins import (
@@ -73,6 +75,21 @@ def test_a_ligand_is_in_every_frame_bound_and_with_its_shape(generator):
         < 0.2
     )
     assert geometry.distance(frames[:, :602, None], frames[:, None, 602:]).min((1, 2)).max() < 6.5
+
+
+@pytest.mark.parametrize("temperature", [300, 1200])
+def test_ligands_keep_their_bonds_in_a_large_system(temperature):
+    """Relaxing stops by the mean gain of all atoms, in which a ligand hardly counts."""
+    from MDAnalysisTests.datafiles import PDB_full
+
+    molecule = ef.read(Path(PDB_full).with_name("19hc.pdb.gz"))
+    ensemble, topology = (
+        ef.generate(molecule, 6, seed=0, temperature=temperature),
+        molecule.topology,
+    )
+    bonds = topology.bonds[~topology.is_protein_atom[topology.bonds].any(1)].T
+    lengths = geometry.distance(ensemble.positions[:, bonds[0]], ensemble.positions[:, bonds[1]])
+    assert np.abs(lengths - geometry.distance(*molecule.positions[bonds])).max() < 0.03
 
 
 def test_a_ligand_reaches_modes_comparisons_and_files(tmp_path):

@@ -14,11 +14,14 @@ from eigenfold_plugin.molecule.contacts import TOUCHING
 from eigenfold_plugin.molecule.residues import CB, OXT
 from eigenfold_plugin.molecule.topology import Molecule, Topology
 from eigenfold_plugin.prepare import sources
+from eigenfold_plugin.prepare.structure_input import ReadOptions, contents_of
 from eigenfold_plugin.seeds.checks import turned_centres
 from eigenfold_plugin.training.chains import read_chains
 
 _ACCEPTABLE, _LONGEST_PEPTIDE = 0.23, 29
 _PAIRED, _STILL_PAIRED, _N_FRAMES = 3.2, 3.6, 100
+_SMALLEST_LIGAND, _SITE = 6, 6.0
+_LIGAND_MOTION = "ligands' motion over their sites', by B-factors", "the same in frames"
 
 
 def _contacts(slots: np.ndarray, first: int, cutoff: float) -> set[tuple[int, ...]]:
@@ -126,6 +129,25 @@ def _hetero_groups(molecule: Molecule, ensemble: Ensemble) -> Figures:
     return figures
 
 
+def _ligand_motion(path: Path, setting: Setting) -> list[float]:
+    """The ligands' mean square motion over their sites' backbone: by B-factors, and in frames."""
+    molecule = sources.read(path, loops=False)
+    topology, given = molecule.topology, np.nan_to_num(molecule.coordinates(), nan=1e6)
+    residue, records = topology.atoms.residue, contents_of(path, ReadOptions())[1].records
+    b_factors = np.append([each.b_factor for each in records], np.nan)[molecule.origin]
+    is_large = np.bincount(residue) >= _SMALLEST_LIGAND
+    ligands = np.flatnonzero((topology.residues.kind == "ligand") & is_large)
+    if not len(ligands) or molecule.plddt is not None or not np.nanstd(b_factors):
+        return []
+    squares = np.stack([b_factors, setting.generate(molecule, _N_FRAMES).positions.var(0).sum(1)])
+    is_backbone = topology.is_protein_atom & (topology.slot >= 0) & (topology.slot <= CB)
+    ratios = []
+    for own in (residue == each for each in ligands):
+        if (site := is_backbone & (KDTree(given[own]).query(given)[0] < _SITE)).any():
+            ratios.append(np.nanmean(squares[:, own], 1) / np.nanmean(squares[:, site], 1))
+    return np.mean(ratios, 0).tolist() if ratios else []
+
+
 def systems(setting: Setting) -> Figures:
     """100 frames and 20 modes of every structure file in a folder, at any depth."""
     files, figures = sorted(Path(setting.input).rglob("[!.]*")), Figures()
@@ -133,5 +155,6 @@ def systems(setting: Setting) -> Figures:
         molecule = sources.read(path)
         found = {"zero modes": normal_modes(molecule).n_zero or 0}
         own = found | _hetero_groups(molecule, setting.generate(molecule, _N_FRAMES))
+        own |= zip(_LIGAND_MOTION, _ligand_motion(path, setting), strict=False)
         figures |= {f"{text.stem(path)}: {key}": float(value) for key, value in own.items()}
     return figures
