@@ -73,7 +73,8 @@ def _preconditioner(
         blocks = _block_motions(size // width, positions)
     coarse = (blocks.T @ (matrix @ blocks)).toarray()
     coarse[np.diag_indices_from(coarse)] += 1e-6 * scale
-    compliance = np.linalg.inv(coarse)
+    upper = linalg.lapack.dpotri(linalg.cholesky(coarse, check_finite=False), overwrite_c=True)[0]
+    compliance = upper + np.triu(upper, 1).T
 
     def apply(forces: np.ndarray) -> np.ndarray:
         _solve_banded(chain, local := forces.copy())
