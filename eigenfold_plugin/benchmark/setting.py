@@ -1,6 +1,5 @@
 """What every measurement is given."""
 
-import csv
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,10 +11,10 @@ from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin._runtime.progress import Progress
 from eigenfold_plugin.ensemble.ensemble import Ensemble
 from eigenfold_plugin.generators import sampling
-from eigenfold_plugin.io.text import read_text
 from eigenfold_plugin.molecule.quality import Quality
 from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.training.chains import Chain, read_chains
+from eigenfold_plugin.training.simulations import read_atlas
 
 T = TypeVar("T")
 Figures = dict[str, float]
@@ -27,11 +26,6 @@ def has_peer(name: str) -> bool:
     if find_spec(name) is None:
         warnings.warn(f"{name} is not installed, so it is not compared", stacklevel=2)
     return find_spec(name) is not None
-
-
-def read_rows(path: Path) -> list[dict[str, str]]:
-    """The rows of a data folder's CSV file, by the names in its header."""
-    return list(csv.DictReader(read_text(path).splitlines()))
 
 
 def worst_faults(audits: Sequence[Quality]) -> Figures:
@@ -75,6 +69,10 @@ class Setting:
     def top_fold(self, molecule: Molecule) -> Ensemble:
         """Five folds without thermal motion, the top-ranked first."""
         return self.generate(molecule, N_FOLDS, temperature=0).ranked()
+
+    def atlas_chains(self) -> list[Chain]:
+        """The chains of the split that have both MD's RMSF and coordinates."""
+        return [chain for chain in read_atlas(Path(self.input)) if chain.split == self.split]
 
     def held_out(self, chains: Sequence[Chain] | None = None) -> list[Chain]:
         """The validation rows of archives, or every chain in a folder of structures."""

@@ -65,7 +65,7 @@ def _is_same_molecule(first: Ensemble, second: Ensemble) -> bool:
     return all(map(np.array_equal, identity(first), identity(second)))
 
 
-def _reference(ensemble: Ensemble) -> np.ndarray:
+def reference_trace(ensemble: Ensemble) -> np.ndarray:
     """The trace that an ensemble's frames are fitted to."""
     atoms = ensemble.positions[0] if ensemble.best is None else ensemble.best
     return atoms[ensemble.topology.tokens.centre]
@@ -105,8 +105,8 @@ def concatenate(ensembles: Iterable[Ensemble]) -> Ensemble:
     positions = np.concatenate([each.positions for each in parts])
     for each in parts:
         own = positions[start : (start := start + len(each))]
-        if not np.array_equal(_reference(each), _reference(first)):
-            superpose_frames(own, first, _reference(first))
+        if not np.array_equal(reference_trace(each), reference_trace(first)):
+            superpose_frames(own, first, reference_trace(first))
     is_uniform = len({(each.kind, each.description) for each in parts}) == 1
     digests = {each.provenance.get("input", {}).get("digest") for each in parts}
     has_scores = is_uniform and len(digests) == 1 and all(each.ranker for each in parts)

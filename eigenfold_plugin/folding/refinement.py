@@ -29,15 +29,24 @@ _MEMORY, _LONGEST_STEP, _SUFFICIENT_DECREASE, _ROUNDING = 12, 3.0, 1e-4, 1e-6
 class Restraints(NamedTuple):
     """The terms of the energy of a trace of n residues. Energies are in kT and lengths in Å.
 
-    Attributes:
-        distance: (n (n - 1) / 2, bins), each pair's energy on the distogram's grid, row by row.
-        oriented: (m,), the residues that have axes, being bonded on both sides.
-        direction: (m, 3, n), where each residue should lie on those axes, times a strength.
-        quadruples: (q,), the first residue of each CA dihedral.
-        dihedral: (q, bins), the energy of each on the circular grid.
-        springs: (s, 2), the pairs that a harmonic spring joins.
-        lengths, stiffness: (s,), of those springs.
-        chain: (n,), each residue's chain.
+    Attributes
+    ----------
+    distance
+        (n (n - 1) / 2, bins), each pair's energy on the distogram's grid, row by row.
+    oriented
+        (m,), the residues that have axes, being bonded on both sides.
+    direction
+        (m, 3, n), where each residue should lie on those axes, times a strength.
+    quadruples
+        (q,), the first residue of each CA dihedral.
+    dihedral
+        (q, bins), the energy of each on the circular grid.
+    springs
+        (s, 2), the pairs that a harmonic spring joins.
+    lengths, stiffness
+        (s,), of those springs.
+    chain
+        (n,), each residue's chain.
     """
 
     distance: np.ndarray

@@ -1,5 +1,6 @@
 """Reading a user's text file."""
 
+import csv
 import gzip
 import json
 import zlib
@@ -39,6 +40,11 @@ def read_text(path: Path) -> str:
     if text.count("\0") > text.count("\n\0>"):
         raise InputError(f"{path}: this is binary or UTF-16, not UTF-8 text")
     return text
+
+
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """The rows of a CSV file, by the names in its header."""
+    return list(csv.DictReader(read_text(path).splitlines()))
 
 
 def read_json(path: Path) -> Any:

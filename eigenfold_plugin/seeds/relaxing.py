@@ -1,6 +1,5 @@
 """A short minimisation with the heavy atoms held, in a cheaper copy of the System."""
 
-import dataclasses
 import threading
 from collections.abc import Sequence
 
@@ -92,16 +91,9 @@ def _take_bonds_to_hydrogens(
 def _near_solute(blueprint: Blueprint, n_waters: int) -> tuple[np.ndarray, Blueprint]:
     """The rows of the solute, the ions and the first waters, and a blueprint of only these."""
     far = set(blueprint.waters[n_waters:, 0].tolist())
-    topology = blueprint.topology
-    near = [each for each in topology.residues() if far.isdisjoint(a.index for a in each.atoms())]
-    rows = np.array([atom.index for each in near for atom in each.atoms()])
-    index = {residue.index: row for row, residue in enumerate(near)}
-    return rows, dataclasses.replace(
-        blueprint,
-        topology=systems.copy_residues(([each] for each in near), topology.bonds()),
-        templates={index[row]: name for row, name in blueprint.templates.items()},
-        d_centres=np.searchsorted(rows, blueprint.d_centres),
-    )
+    residues = blueprint.topology.residues()
+    near = [each for each in residues if far.isdisjoint(atom.index for atom in each.atoms())]
+    return systems.with_residues(blueprint, near)
 
 
 class Relaxer:

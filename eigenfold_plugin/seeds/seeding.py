@@ -197,13 +197,12 @@ def make_seeds(
     blueprint = set_up.blueprint
     return Seeds(
         seeds,
-        blueprint.names,
+        blueprint,
         (*ensemble.notices, *describe_ligands(set_up.summary), *notices),
         set_up.settings | {"seed": seed, "ensemble": ensemble.provenance},
-        restrained=blueprint.places,
         inputs=(*ensemble.inputs, *option_files(options)),
         flexible_system=functools.partial(
-            production_system, set_up.parameters, blueprint, salt=set_up.salt, flexible=True
+            production_system, set_up.parameters, salt=set_up.salt, flexible=True
         ),
         membrane=set_up.is_membrane,
         summary=set_up.summary,

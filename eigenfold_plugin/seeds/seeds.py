@@ -16,6 +16,7 @@ from eigenfold_plugin import __version__
 from eigenfold_plugin.ensemble.result_folder import staged
 from eigenfold_plugin.io.adapters.openmm import angstrom
 from eigenfold_plugin.io.tables import json_text
+from eigenfold_plugin.seeds.blueprint import Blueprint
 from eigenfold_plugin.seeds.checks import Check
 from eigenfold_plugin.seeds.engines.formats import check_formats
 from eigenfold_plugin.seeds.engines.structure_files import (
@@ -105,21 +106,20 @@ class Seeds(list[Seed]):
     def __init__(
         self,
         seeds: Sequence[Seed],
-        names: Mapping[int, str],
+        blueprint: Blueprint,
         notices: Sequence[str],
         settings: Mapping[str, Any],
         *,
-        restrained: Iterable[int],
         inputs: Collection[Path] = (),
-        flexible_system: Callable[[], openmm.System],
+        flexible_system: Callable[[Blueprint], openmm.System],
         membrane: bool = False,
         summary: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(seeds)
         self.notices, self.settings = tuple(notices), settings
         self.summary, self.membrane = dict(summary or {}), membrane
-        self._states, self._inputs, self._flexible_system = names, inputs, flexible_system
-        self._restrained = np.unique(np.fromiter(restrained, int))
+        self._blueprint, self._inputs, self._flexible_system = blueprint, inputs, flexible_system
+        self._restrained = np.unique(blueprint.places)
 
     def rows(self) -> list[tuple[str, int, float, float, float]]:
         """The table of the seeds.
@@ -177,7 +177,7 @@ class Seeds(list[Seed]):
         named = {row[0]: seed for row, seed in zip(self.rows(), self, strict=True)}
         frames = {name: angstrom(seed.state.getPositions(True)) for name, seed in named.items()}
         template = make_template(
-            topology, label_for_gromacs(topology, self._states), self._restrained
+            topology, label_for_gromacs(topology, self._blueprint.names), self._restrained
         )
         with staged(folder, FILES[0], overwrite=overwrite, inputs=self._inputs) as stage:
             self._export([each for each in formats if each != "openmm"], frames, stage)
@@ -199,9 +199,8 @@ class Seeds(list[Seed]):
         from eigenfold_plugin.seeds.engines import amber, export, gromacs
 
         job = export.Export(
-            topology=self[0].topology,
-            states=self._states,
-            flexible=self._flexible_system(),
+            blueprint=self._blueprint,
+            flexible_system=self._flexible_system,
             frames=frames,
             box=angstrom(self[0].state.getPeriodicBoxVectors(True)),
             restrained=self._restrained,
@@ -209,12 +208,14 @@ class Seeds(list[Seed]):
         )
         # A caller may have changed any seed's System, and one topology must stand for them all.
         distinct = {seed._current_xml(): seed for seed in self}
-        expected = [(seed, export.measure(xml, seed.state)) for xml, seed in distinct.items()]
+        expected = [
+            (seed, export.measure(openmm.XmlSerializer.deserialize(xml), seed.state))
+            for xml, seed in distinct.items()
+        ]
         for engine in engines:
             written = {"gromacs": gromacs, "amber": amber}[engine].write_files(job, stage)
             for seed, measures in expected:
-                found = export.measure(openmm.XmlSerializer.serialize(written), seed.state)
-                export.check_energy(engine, found, measures)
+                export.check_energy(engine, export.measure(written, seed.state), measures)
 
     def _record(self, named: Mapping[str, Seed], formats: Sequence[str]) -> dict[str, Any]:
         return {

@@ -1,5 +1,6 @@
 """The OpenMM System that is handed over."""
 
+import dataclasses
 import functools
 import threading
 from collections.abc import Iterable
@@ -60,6 +61,18 @@ def copy_residues(
         if first in made and second in made:
             result.addBond(made[first], made[second])
     return result
+
+
+def with_residues(blueprint: Blueprint, kept: list[app.Residue]) -> tuple[np.ndarray, Blueprint]:
+    """Leave out some solvent. Returns the rows kept, and a blueprint that only serves a System."""
+    rows = np.array([atom.index for each in kept for atom in each.atoms()])
+    index = {residue.index: row for row, residue in enumerate(kept)}
+    return rows, dataclasses.replace(
+        blueprint,
+        topology=copy_residues(([each] for each in kept), blueprint.topology.bonds()),
+        templates={index[row]: name for row, name in blueprint.templates.items()},
+        d_centres=np.searchsorted(rows, blueprint.d_centres),
+    )
 
 
 def _merge_caps(topology: app.Topology) -> tuple[app.Topology, dict[int, int]]:

@@ -1,6 +1,5 @@
 """Disordered chains against experiment, and what is ordered against being melted."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from eigenfold_plugin.coil.walk import find_stretches
 from eigenfold_plugin.ensemble.ensemble import Ensemble
 from eigenfold_plugin.generators.builtin.disorder_prediction import predict_disorder
 from eigenfold_plugin.io.structures import SUFFIXES
-from eigenfold_plugin.io.text import read_text, suffix
+from eigenfold_plugin.io.text import read_rows, suffix
 from eigenfold_plugin.molecule import geometry, quality, residues, secondary_structure, similarity
 from eigenfold_plugin.molecule.residues import CA, C, N
 from eigenfold_plugin.molecule.sequence import from_sequence
@@ -27,7 +26,7 @@ _LONGEST_DIP, _SMALLEST_DOMAIN = 20, 30  # A confident domain may have short loo
 
 
 def _rows(setting: Setting, name: str) -> list[dict[str, str]]:
-    return list(csv.DictReader(read_text(Path(setting.input) / "disorder" / name).splitlines()))
+    return read_rows(Path(setting.input) / "disorder" / name)
 
 
 def radii_of_gyration(ensemble: Ensemble) -> np.ndarray:

@@ -1,7 +1,6 @@
 """Agreement of finished frames with the RMSF of ATLAS's simulations."""
 
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from eigenfold_plugin.molecule.sequence import from_sequence
 from eigenfold_plugin.molecule.similarity import correlation
 from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.training.chains import Chain
-from eigenfold_plugin.training.simulations import read_atlas
 
 _N_FRAMES, _N_AUDITED = 250, 20
 
@@ -21,8 +19,7 @@ _N_FRAMES, _N_AUDITED = 250, 20
 def _against_atlas(
     setting: Setting, molecule_of: Callable[[Chain], Molecule], longest: float = np.inf
 ) -> Figures:
-    chains = [chain for chain in read_atlas(Path(setting.input)) if chain.split == setting.split]
-    chains = [chain for chain in chains if len(chain.sequence) <= longest]
+    chains = [chain for chain in setting.atlas_chains() if len(chain.sequence) <= longest]
     profiles, audits, confident = [], [], []
     for chain in setting.each(chains):
         molecule = molecule_of(chain)

@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
-from eigenfold_plugin.benchmark.setting import N_FOLDS, Figures, Setting, read_rows, worst_faults
+from eigenfold_plugin.benchmark.setting import N_FOLDS, Figures, Setting, worst_faults
 from eigenfold_plugin.folding.limits import MAX_RESIDUES
+from eigenfold_plugin.io.text import read_rows
 from eigenfold_plugin.molecule import quality, similarity
 from eigenfold_plugin.molecule.alignment import trace_on_sequence
 from eigenfold_plugin.molecule.sequence import from_sequence

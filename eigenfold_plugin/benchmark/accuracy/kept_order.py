@@ -1,7 +1,6 @@
 """What the coil model does to folded proteins: it must not melt them, and should give them ends."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 
@@ -9,13 +8,13 @@ from eigenfold_plugin.benchmark.accuracy.disorder import is_coil
 from eigenfold_plugin.benchmark.accuracy.folds import folding_targets
 from eigenfold_plugin.benchmark.setting import N_FOLDS, Figures, Setting, worst_faults
 from eigenfold_plugin.build.termini import add_termini
+from eigenfold_plugin.ensemble.loading import reference_trace
 from eigenfold_plugin.molecule import quality, secondary_structure, similarity
 from eigenfold_plugin.molecule.secondary_structure import LOOP
 from eigenfold_plugin.molecule.sequence import from_sequence
 from eigenfold_plugin.molecule.similarity import correlation
 from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.training.chains import Chain
-from eigenfold_plugin.training.simulations import read_atlas
 
 _N_FRAMES, _N_AUDITED = 100, 10
 _MELTED = "Helix and strand residues treated as disordered (%)"
@@ -25,10 +24,6 @@ def _all_ordered(molecule: Molecule) -> Molecule:
     return dataclasses.replace(molecule, disordered=np.zeros(len(molecule.topology.tokens), bool))
 
 
-def _atlas_chains(setting: Setting) -> list[Chain]:
-    return [chain for chain in read_atlas(Path(setting.input)) if chain.split == setting.split]
-
-
 def ordered_folds(setting: Setting) -> Figures:
     """The TM-score of `best` with the defaults, and with no residue treated as disordered."""
     scores, melted = [], []
@@ -36,7 +31,7 @@ def ordered_folds(setting: Setting) -> Figures:
         molecule, known = from_sequence(sequence), np.isfinite(truth[:, 0])
         ours = setting.generate(molecule, N_FOLDS)
         plain = setting.generate(_all_ordered(molecule), N_FOLDS) if is_coil(ours).any() else ours
-        traces = (np.asarray(each.best)[each.topology.tokens.centre] for each in (ours, plain))
+        traces = (reference_trace(each) for each in (ours, plain))
         scores.append([similarity.tm_score(each[known], truth[known]) for each in traces])
         melted.append(is_coil(ours)[secondary_structure.assign_trace(truth) != LOOP])
     with_coil, without = np.mean(scores, 0).tolist()
@@ -51,7 +46,7 @@ def ordered_folds(setting: Setting) -> Figures:
 def ordered_structures(setting: Setting) -> Figures:
     """The r of RMSF with ATLAS's with the defaults, and with no residue treated as disordered."""
     correlations, melted = [], []
-    for chain in setting.each(_atlas_chains(setting)):
+    for chain in setting.each(setting.atlas_chains()):
         molecule = chain.molecule()
         ours = setting.generate(molecule, _N_FRAMES)
         plain = setting.generate(_all_ordered(molecule), _N_FRAMES) if is_coil(ours).any() else ours
@@ -83,7 +78,7 @@ def _with_missing_residues(chain: Chain) -> Molecule:
 def whole_chains(setting: Setting) -> Figures:
     """RMSF against ATLAS's on whole chains, with the unresolved loops and ends built."""
     correlations, built, audits = [], [], []
-    for chain in setting.each(_atlas_chains(setting)):
+    for chain in setting.each(setting.atlas_chains()):
         ensemble = setting.generate(_with_missing_residues(chain), _N_FRAMES)
         topology = ensemble.topology
         correlations.append(

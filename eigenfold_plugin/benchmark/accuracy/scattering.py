@@ -1,6 +1,5 @@
 """Scattering curves and reweighting against measured curves, beside AUSAXS and FoXS."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from eigenfold_plugin.experiment.maximum_entropy import CurveFit
 from eigenfold_plugin.experiment.measurements import Curve
 from eigenfold_plugin.experiment.reweighting import find_weights, open_curve
 from eigenfold_plugin.experiment.scattering import HYDRATION, saxs
-from eigenfold_plugin.io.text import read_text
+from eigenfold_plugin.io.text import read_rows
 from eigenfold_plugin.prepare import sources
 
 _N_FRAMES, _N_FOR_PEERS, _N_RANGES = 300, 20, 5
@@ -25,7 +24,7 @@ _HELD_OUT = "held-out χ², after over before, all fifths"
 def _generate(setting: Setting, path: Path) -> Ensemble:
     """A coil from the curve's sequence, or its structure with the domains that linked.csv lists."""
     table = path.parents[1] / "linked.csv"
-    rows = csv.DictReader(read_text(table).splitlines()) if table.exists() else ()
+    rows = read_rows(table) if table.exists() else ()
     if domains := next((row["domains"] for row in rows if row["name"] == path.stem), None):
         outside = f"not resid {domains.replace('-', ':')}"
         molecule = sources.read(path.with_suffix(".pdb.gz"), disordered=outside)

@@ -4,11 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
-from eigenfold_plugin.benchmark.setting import Figures, Setting, read_rows
+from eigenfold_plugin.benchmark.setting import Figures, Setting
 from eigenfold_plugin.comparison.comparing import compare, match_sides, open_sides
 from eigenfold_plugin.comparison.trajectories import Frames
 from eigenfold_plugin.ensemble.ensemble import Ensemble
 from eigenfold_plugin.io import text
+from eigenfold_plugin.io.text import read_rows
 from eigenfold_plugin.modes.normal_modes import normal_modes
 from eigenfold_plugin.molecule import geometry, residues
 from eigenfold_plugin.molecule.similarity import correlation

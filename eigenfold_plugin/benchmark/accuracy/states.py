@@ -12,11 +12,13 @@ from scipy.stats import spearmanr
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.benchmark.accuracy.seed_stability import heavy_atoms, run_briefly
-from eigenfold_plugin.benchmark.setting import Figures, Setting, has_peer, read_rows, worst_faults
+from eigenfold_plugin.benchmark.setting import Figures, Setting, has_peer, worst_faults
 from eigenfold_plugin.benchmark.timing import sizes
 from eigenfold_plugin.benchmark.timing.contenders import timed
 from eigenfold_plugin.ensemble.ensemble import Ensemble
+from eigenfold_plugin.ensemble.loading import reference_trace
 from eigenfold_plugin.generators.transitions import transition
+from eigenfold_plugin.io.text import read_rows
 from eigenfold_plugin.molecule import geometry, quality, similarity
 from eigenfold_plugin.molecule.alignment import match_atoms
 from eigenfold_plugin.molecule.topology import Molecule
@@ -80,13 +82,9 @@ def _rmsds(traces: np.ndarray, target: np.ndarray) -> np.ndarray:
     return np.sqrt(((moved - target[rows]) ** 2).sum(2).mean(1))
 
 
-def _start(ensemble: Ensemble) -> np.ndarray:
-    return np.asarray(ensemble.best)[ensemble.topology.tokens.centre]
-
-
 def _touching(ensemble: Ensemble) -> tuple[np.ndarray, np.ndarray]:
     """The start's contacts (m, 2), and whether each frame keeps each, (frames, m)."""
-    pairs = native_contacts(ensemble.topology, _start(ensemble))
+    pairs = native_contacts(ensemble.topology, reference_trace(ensemble))
     return pairs, np.array(
         [geometry.distance(*each[pairs.T]) < CONTACT for each in ensemble.traces]
     )
@@ -120,7 +118,7 @@ class _Explorations:
 
 def _approach(case: Case, ensemble: Ensemble, chosen: Ensemble) -> tuple[float, ...]:
     """The RMSD from the end state of the start, of the best frame and of the best chosen one."""
-    target, start = case.target(ensemble), _start(ensemble)[None]
+    target, start = case.target(ensemble), reference_trace(ensemble)[None]
     return tuple(_rmsds(each, target).min() for each in (start, ensemble.traces, chosen.traces))
 
 
@@ -139,7 +137,7 @@ def _unfolding(case: Case, ensemble: Ensemble) -> tuple[bool, float]:
     """Whether the stretch unfolds alone, and how unfolding goes with each residue's contacts."""
     (pairs, is_kept), is_inside = _touching(ensemble), case.list_counts(ensemble)
     rest = ensemble.topology.is_protein & ~ensemble.topology.is_built & ~is_inside
-    drift = _rmsds(ensemble.traces, np.where(rest[:, None], _start(ensemble), np.nan))
+    drift = _rmsds(ensemble.traces, np.where(rest[:, None], reference_trace(ensemble), np.nan))
     unfolds = (is_kept[:, is_inside[pairs].any(1)].mean(1) < _UNFOLDED) & (drift < 3)
     members = (pairs[:, :, None] == np.unique(pairs)).any(1).astype(np.float32)
     how_often = (is_kept @ members < _UNFOLDED * members.sum(0)).mean(0)
@@ -148,7 +146,7 @@ def _unfolding(case: Case, ensemble: Ensemble) -> tuple[bool, float]:
 
 def core_rmsds(ensemble: Ensemble) -> np.ndarray:
     """Each frame's RMSD in Å, over the nine tenths of the residues that have the most contacts."""
-    start, topology = _start(ensemble), ensemble.topology
+    start, topology = reference_trace(ensemble), ensemble.topology
     holds = np.bincount(native_contacts(topology, start).ravel(), minlength=len(start))
     holds = holds[topology.window(range(-2, 3))].mean(1)
     is_core = holds >= np.quantile(holds, 1 - _CORE_SHARE)
@@ -238,7 +236,7 @@ def against_clustenm(setting: Setting) -> Figures:
         seconds, ours = timed(partial(setting.generate, start, _N_FRAMES, generator="explore"))
         allowed, theirs = timed(partial(_clustenm, ours))
         target, made = case.target(ours), ours.traces[: max(int(_N_FRAMES * allowed / seconds), 1)]
-        first = _rmsds(_start(ours)[None], target)[0]
+        first = _rmsds(reference_trace(ours)[None], target)[0]
         rows.append(
             [_rmsds(each, target).min() / first for each in (made, theirs)]
             + [seconds, allowed, len(theirs)]

@@ -85,7 +85,7 @@ def _make_water_rigid(structure: parmed.Structure) -> None:
 
 
 def _write_topology(export: Export, cell: np.ndarray, path: Path) -> None:
-    converted = convert(export.topology, export.flexible, _label(export))
+    converted = convert(export.topology, export.flexible_system(export.blueprint), _label(export))
     structure, molecules = converted.structure, converted.molecules
     _make_water_rigid(structure)
     is_water = [structure.atoms[rows[0]].residue.name == "WAT" for rows in molecules]

@@ -23,11 +23,15 @@ _KJ_PER_KCAL, _RMIN_PER_SIGMA = 4.184, 10 * 2 ** (1 / 6)  # The second also turn
 class Converted:
     """A parameterised system, ready for an engine's writer, which may change it.
 
-    Attributes:
-        structure: Every atom and term but the Urey-Bradley terms.
-        urey_bradleys: The length (nm) and stiffness (kJ/mol/nm²) for each sorted pair of atoms.
-        molecules: Ranges of atoms that no bond leaves. A range holds several molecules where their
-            atoms interleave, so that no engine has to reorder any.
+    Attributes
+    ----------
+    structure
+        Every atom and term but the Urey-Bradley terms.
+    urey_bradleys
+        The length (nm) and stiffness (kJ/mol/nm²) for each sorted pair of atoms.
+    molecules
+        Ranges of atoms that no bond leaves. A range holds several molecules where their atoms
+        interleave, so that no engine has to reorder any.
     """
 
     structure: parmed.Structure

@@ -1,14 +1,18 @@
 """What an engine's writer is given, and the check that its topology is the seeds' System."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import openmm
 from openmm import app, unit
 
 from eigenfold_plugin._runtime.errors import InputError
+from eigenfold_plugin.seeds.blueprint import Blueprint
 from eigenfold_plugin.seeds.engines.conversion import find_force
+from eigenfold_plugin.seeds.systems import with_residues
 
 # Both Systems are measured with a plain cutoff: it is quick, and they then differ only by rounding.
 CHECK_OPTIONS = {"nonbondedMethod": app.CutoffPeriodic, "constraints": app.HBonds}
@@ -16,41 +20,83 @@ _CHECK_CUTOFF = 0.9  # nm
 _ENERGY_SHARE, _ENERGY_FLOOR, _MOST_FORCE = 1e-4, 1.0, 2.0  # -, kJ/mol, kJ/mol/nm
 
 
+class Kinds(NamedTuple):
+    """A system with only the first water of each kind, which is all that parameters need.
+
+    `stand_ins` has, for each residue of the whole, the index here of itself or of its like.
+    `rows` are the atoms that were kept, and `flexible` is their System with no constraints.
+    """
+
+    topology: app.Topology
+    stand_ins: list[int]
+    rows: np.ndarray
+    flexible: openmm.System
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Export:
     """Seeds in a periodic box.
 
-    Attributes:
-        states: Each residue's protonation state, by index, where we added its hydrogens.
-        flexible: The System with no constraints, so that every bond has its parameters.
-        frames: Each seed's positions, (atoms, 3) in Å, by name.
-        box: Lattice vectors as rows, in Å.
-        restrained: The atoms that equilibration restrains.
+    Attributes
+    ----------
+    flexible_system
+        Makes a System with no constraints, so that every bond has its parameters.
+    frames
+        Each seed's positions, (atoms, 3) in Å, by name.
+    box
+        Lattice vectors as rows, in Å.
+    restrained
+        The atoms that equilibration restrains.
     """
 
-    topology: app.Topology
-    states: Mapping[int, str]
-    flexible: openmm.System
+    blueprint: Blueprint
+    flexible_system: Callable[[Blueprint], openmm.System]
     frames: Mapping[str, np.ndarray]
     box: np.ndarray
     restrained: np.ndarray
     is_membrane: bool
 
     @property
+    def topology(self) -> app.Topology:
+        """Of the whole system."""
+        return self.blueprint.topology
+
+    @property
+    def states(self) -> Mapping[int, str]:
+        """Each residue's protonation state, by index, where we added its hydrogens."""
+        return self.blueprint.names
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        """The system without the waters that only repeat another."""
+        places, kept, stand_ins = dict[object, int](), list[app.Residue](), list[int]()
+        for residue in self.topology.residues():
+            is_water = residue.name == "HOH" and residue.index not in self.blueprint.templates
+            key = tuple(atom.name for atom in residue.atoms()) if is_water else residue.index
+            stand_ins.append(places.setdefault(key, len(kept)))
+            kept += [residue] * (stand_ins[-1] == len(kept))
+        rows, blueprint = with_residues(self.blueprint, kept)
+        return Kinds(blueprint.topology, stand_ins, rows, self.flexible_system(blueprint))
+
+    @property
     def cutoff(self) -> float:
         """Of nonbonded terms, in nm."""
-        nonbonded = find_force(self.flexible, openmm.NonbondedForce)
+        nonbonded = find_force(self.kinds.flexible, openmm.NonbondedForce)
         return nonbonded.getCutoffDistance().value_in_unit(unit.nanometer)
 
     @property
     def is_charmm(self) -> bool:
         """Whether Lennard-Jones terms come from CHARMM's table, and so need its force switch."""
-        return find_force(self.flexible, openmm.CustomNonbondedForce, "LennardJones") is not None
+        return (
+            find_force(self.kinds.flexible, openmm.CustomNonbondedForce, "LennardJones") is not None
+        )
 
 
-def measure(system_xml: str, state: openmm.State) -> tuple[float, np.ndarray]:
-    """The energy in kJ/mol, and the forces in kJ/mol/nm. An engine's settings play no part."""
-    system = openmm.XmlSerializer.deserialize(system_xml)
+def measure(system: openmm.System, state: openmm.State) -> tuple[float, np.ndarray]:
+    """The energy in kJ/mol, and the forces in kJ/mol/nm. An engine's settings play no part.
+
+    The `system` is changed.
+    """
     for force in system.getForces():
         if isinstance(force, openmm.NonbondedForce):
             force.setUseDispersionCorrection(False)

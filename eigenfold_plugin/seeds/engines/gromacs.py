@@ -68,7 +68,7 @@ def _round_charge(molecule: GromacsTopologyFile) -> None:
             atom.charge -= excess / len(molecule.atoms)
 
 
-def _topology_text(converted: Converted, restrained: np.ndarray) -> str:
+def _topology_text(converted: Converted, restrained: np.ndarray, stand_ins: list[int]) -> str:
     """ParmEd formats each kind of molecule once. Its own search for them would reorder atoms."""
     structure = converted.structure
     is_restrained, is_first = np.zeros((2, len(structure.atoms)), bool)
@@ -88,17 +88,24 @@ def _topology_text(converted: Converted, restrained: np.ndarray) -> str:
         _round_charge(molecule)
         held = np.flatnonzero(is_restrained[rows])
         sections.append(_molecule_sections(molecule, name, rows, converted, held))
-    counts = (f"{names[rows]} {len(list(run))}\n" for rows, run in itertools.groupby(kinds))
+    starting = {
+        structure.atoms[rows[0]].residue.idx: names[kind]
+        for rows, kind in zip(converted.molecules, kinds, strict=True)
+    }
+    runs = itertools.groupby(starting[each] for each in stand_ins if each in starting)
+    counts = (f"{name} {len(list(run))}\n" for name, run in runs)
     tail = f"\n[ system ]\nSeeds\n\n[ molecules ]\n{''.join(counts)}"
     return _parameter_sections(sample) + "".join(sections) + tail
 
 
-def _gro_starts(structure: parmed.Structure) -> list[str]:
-    return [
-        f"{atom.residue.number % 100_000:5d}{atom.residue.name[:5]:<5}{atom.name:>5}"
-        f"{(atom.idx + 1) % 100_000:5d}"
-        for atom in structure.atoms
-    ]
+def _gro_starts(export: Export, structure: parmed.Structure) -> list[str]:
+    starts = list[str]()
+    for residue, place in zip(export.topology.residues(), export.kinds.stand_ins, strict=True):
+        named = structure.residues[place]
+        label = f"{int(residue.id) % 100_000:5d}{named.name[:5]:<5}"
+        for atom in named.atoms:
+            starts.append(f"{label}{atom.name:>5}{(len(starts) + 1) % 100_000:5d}")
+    return starts
 
 
 def _gro_text(name: str, starts: list[str], positions: np.ndarray, box: np.ndarray) -> str:
@@ -139,14 +146,17 @@ def _protocols(export: Export) -> dict[str, dict[str, object]]:
 
 def write_files(export: Export, folder: Path) -> openmm.System:
     """Write the files, and return the System that OpenMM reads back from them."""
-    labels = label_for_gromacs(export.topology, export.states)
-    converted = convert(export.topology, export.flexible, labels)
+    kinds, labels = export.kinds, label_for_gromacs(export.topology, export.states)
+    firsts = np.unique(kinds.stand_ins, return_index=True)[1]
+    converted = convert(kinds.topology, kinds.flexible, [labels[each] for each in firsts])
     for residue in converted.structure.residues:
         residue.name = "SOL" if residue.name == "HOH" else residue.name
-    starts = _gro_starts(converted.structure)
+    starts = _gro_starts(export, converted.structure)
     for name, positions in export.frames.items():
         (folder / f"{name}.gro").write_text(_gro_text(name, starts, positions, export.box), "utf-8")
-    (folder / "topol.top").write_text(_topology_text(converted, export.restrained), "utf-8")
+    restrained = np.searchsorted(kinds.rows, export.restrained)
+    text = _topology_text(converted, restrained, kinds.stand_ins)
+    (folder / "topol.top").write_text(text, "utf-8")
     for stage, settings in _protocols(export).items():
         lines = (f"{key:<20} = {value}\n" for key, value in settings.items())
         (folder / f"{stage}.mdp").write_text("".join(lines), "utf-8")

@@ -9,15 +9,17 @@ from eigenfold_plugin.seeds.membrane.lipids import find_pairs
 from eigenfold_plugin.seeds.membrane.pushing import SoftModel
 
 _FEWEST_TO_FIT, _N_ANCHORS, _CONTACT, _DRIFT_REACH = 30, 12, 3.5, 8.0
-_TRAPPED, _BOUND, _WATER_WIDTH, _TRIALS_PER_WATER = 1.6, 2.5, 2.8, 200
+_TRAPPED, _SQUEEZED, _BOUND, _WATER_WIDTH, _TRIALS_PER_WATER = 1.6, 2.3, 2.5, 2.8, 200
 _THREADED, _OVERLAP, _CELL, _LEAST_COVER = 1.9, 2.0, 10.0, 0.9
 
 
 class Slab:
     """The layer that a blueprint's lipids fill, taken to be normal to z.
 
-    Attributes:
-        middle, half_thickness: In Å. The faces are the planes of the lipids' head groups.
+    Attributes
+    ----------
+    middle, half_thickness
+        In Å. The faces are the planes of the lipids' head groups.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -36,8 +38,10 @@ class Slab:
 class Bilayer:
     """The surroundings of a blueprint whose positions hold its solute among lipids.
 
-    Attributes:
-        is_bilayer: Whether the lipids span the box in x and y, as a micelle or a nanodisc does not.
+    Attributes
+    ----------
+    is_bilayer
+        Whether the lipids span the box in x and y, as a micelle or a nanodisc does not.
     """
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -75,13 +79,15 @@ class Bilayer:
         rotation, shift = geometry.fit(frame[own], blueprint.positions[places])
         return frame @ rotation + shift
 
-    def _free_trapped(self, points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Move solvent that is now inside a molecule to the roomiest gaps in the bulk."""
+    def _free_trapped(
+        self, points: np.ndarray, solvent: np.ndarray, reach: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Move the `solvent` within `reach` of a molecule to the roomiest gaps in the bulk."""
         model = self._model
         firm = np.append(model.solute, model.lipids)
-        hits = find_pairs(points[model.solvent], points[firm], _TRAPPED, model.box)[:, 0]
-        is_bound = self._gaps < _BOUND  # An ion in its site.
-        trapped = model.solvent[np.unique(hits[~is_bound[hits]])]
+        hits = find_pairs(points[solvent], points[firm], reach, model.box)[:, 0]
+        bound = model.solvent[self._gaps < _BOUND]  # Such as an ion in its site.
+        trapped = np.setdiff1d(solvent[hits], bound)
         bulk = np.setdiff1d(model.solvent[self._is_bulk], trapped)
         if not (len(trapped) and len(bulk)):
             return trapped[:0]
@@ -108,9 +114,11 @@ class Bilayer:
         model.morph(points, target)
         if len(model.solvent):
             points[model.solvent] += np.einsum("ak,aki->ai", self._weights, moves)
-            places = np.vstack([target, points[self._free_trapped(points, rng)]])
-            around = np.append(model.lipids, model.solvent)
-            for _ in range(2):
+            places, around = target, np.append(model.lipids, model.solvent)
+            # A water that is still squeezed after settling is in a pocket that has closed.
+            for solvent, reach in (model.solvent, _TRAPPED), (blueprint.waters[:, 0], _SQUEEZED):
+                freed = self._free_trapped(points, solvent, reach, rng)
+                places = np.vstack([places, points[freed]])
                 mobile = model.select_near(points, around, places)
                 model.settle(points, mobile, np.append(model.solute, around), 25)
         model.place_lipids(points, positions)

@@ -43,12 +43,17 @@ def find_rings(bonds: np.ndarray) -> list[tuple[int, ...]]:
 class SoftModel:
     """The soft spheres of a blueprint. Its points are the atoms, and then the rings' centres.
 
-    Attributes:
-        solute, lipids, solvent: The rows of the points that take part. Of hydrogens, only a
-            lipid's lone ones do, since they keep its stereocentres and double bonds.
-        rings: The rows of the centres.
-        molecule: A label for each point.
-        centring: Takes the atoms' positions to the centres', (rings, atoms).
+    Attributes
+    ----------
+    solute, lipids, solvent
+        The rows of the points that take part. Of hydrogens, only a lipid's lone ones do, since they
+        keep its stereocentres and double bonds.
+    rings
+        The rows of the centres.
+    molecule
+        A label for each point.
+    centring
+        Takes the atoms' positions to the centres', (rings, atoms).
     """
 
     def __init__(self, blueprint: Blueprint) -> None:

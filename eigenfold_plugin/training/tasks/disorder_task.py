@@ -1,6 +1,5 @@
 """Learning disorder from NMR chemical shifts, as CheZOD scores them."""
 
-import csv
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from torch.nn import functional
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.coil.disorder_head import DISORDERED_BELOW, DisorderHead
-from eigenfold_plugin.io.text import read_text
+from eigenfold_plugin.io.text import read_rows
 
 _PROTEINS_PER_BATCH, _Z_SCALE, _EMPHASIS = 8, 4.0, 2.0
 
@@ -31,7 +30,7 @@ def read_chezod(folder: Path) -> list[ScoredProtein]:
     try:
         proteins = [
             ScoredProtein(row["sequence"], row["split"], np.array(row["z"].split(), np.float32))
-            for row in csv.DictReader(read_text(path).splitlines())
+            for row in read_rows(path)
         ]
     except (KeyError, ValueError, AttributeError) as error:
         raise InputError(f"{path} needs the columns split, sequence and z (numbers)") from error

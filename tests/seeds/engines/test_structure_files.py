@@ -47,7 +47,7 @@ def crowded(seeds, n_waters, *, ligand=None, chain="L", number=1):
     )
     positions = np.random.default_rng(0).uniform(50, 200, (topology.getNumAtoms(), 3))
     positions[: len(seeds[0].positions)] = angstrom(seeds[0].positions)
-    labels = label_for_gromacs(topology, seeds._states)
+    labels = label_for_gromacs(topology, seeds._blueprint.names)
     return topology, make_template(topology, labels, range(n_solute)).format(positions)
 
 

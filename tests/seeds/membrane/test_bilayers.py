@@ -147,11 +147,12 @@ def blueprint(system):
     return read_own_system(ef.read(system), system).blueprint
 
 
-def test_lipids_and_water_make_room_for_a_large_change(blueprint):
+@pytest.mark.parametrize("angles", [(100, 25), (-60, 30), (170, -20)])
+def test_lipids_and_water_make_room_for_a_large_change(blueprint, angles):
     bilayer, positions = Bilayer(blueprint), blueprint.positions.copy()
     solute = np.arange(blueprint.lipids[0])
     centre = positions[solute].mean(0)
-    turn = Rotation.from_euler("zx", [100, 25], True)
+    turn = Rotation.from_euler("zx", angles, True)
     positions[solute] = turn.apply(positions[solute] - centre) + centre
     assert "overlaps with lipids" in " ".join(bilayer.faults(blueprint, positions))
     before = positions[solute].copy()
