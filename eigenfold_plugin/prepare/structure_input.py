@@ -182,10 +182,10 @@ def _add_confidence(
 
 def _edit(molecule: Molecule, tails: dict[tuple[int, int], str], options: ReadOptions) -> Molecule:
     """Apply the options that change a molecule, once its loops are there to be named."""
-    rng = np.random.default_rng(0)
     if tails or options.mutate or options.caps or options.disordered:
         from eigenfold_plugin.build.loops import with_loops
 
+        rng = np.random.default_rng(0)
         molecule = with_loops(add_termini(molecule, tails, rng), rng)
     if options.mutate:
         molecule = edits.mutate(molecule, options.mutate)

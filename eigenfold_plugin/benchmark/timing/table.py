@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from eigenfold_plugin.prepare import sources
 
 _SMALL, _LARGE = 60, (1000, 5000)
 _PATIENCE, _HOPELESS = 60.0, 3.0
+_QUICK, _N_REPEATS = 1.0, 2
 HEADER: tuple[str, ...] = (
     "Job", "Residues", "API (s)", "API (GB)", "API: speed over", "Peer",
     "Command (s)", "Command (GB)", "Command: speed over", "Peer",
@@ -37,8 +38,7 @@ class Timing(NamedTuple):
     memory: float
 
 
-def in_fresh_process(folder: Path, *arguments: str, patience: float | None = None) -> Timing:
-    """Time a contender. One that outlasts `patience` counts as taking just that, with no memory."""
+def _once(folder: Path, arguments: Sequence[str], patience: float | None) -> Timing:
     command, start = [sys.executable, "-P", contenders.__file__, *arguments], time.time()
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=patience)
@@ -49,6 +49,17 @@ def in_fresh_process(folder: Path, *arguments: str, patience: float | None = Non
         raise EigenfoldError(f"timing {' '.join(arguments)} failed: {cause}")
     ready, seconds, memory = json.loads(done.stdout.splitlines()[-1])
     return Timing(seconds, (ready + seconds if seconds else time.time()) - start, memory)
+
+
+def in_fresh_process(folder: Path, *arguments: str, patience: float | None = None) -> Timing:
+    """Time a contender. One that outlasts `patience` counts as taking just that, with no memory.
+
+    A quick one is timed several times, since starting a process is noisy.
+    """
+    timings = [_once(folder, arguments, patience)]
+    if timings[0].process < _QUICK:
+        timings += [_once(folder, arguments, patience) for _ in range(_N_REPEATS)]
+    return Timing(*map(min, zip(*timings, strict=True)))
 
 
 def _is_installed(peer: str) -> bool:
