@@ -225,6 +225,14 @@ def test_seeds_arerun_briefly_and_a_blow_up_counts(measure, monkeypatch, tmp_pat
     assert figures["Spread kept by relaxing, least"] == pytest.approx(1, abs=0.1)
 
 
+def test_a_job_that_fails_is_named_and_costs_no_other_row(measure, monkeypatch, capsys):
+    monkeypatch.setitem(jobs.JOBS, "anm", jobs.TimedJob("Fails", "modes absent.pdb"))
+    monkeypatch.setitem(jobs.JOBS, "gnm", jobs.TimedJob("Works", None))
+    record = measure("table", UBIQUITIN, "--limit", 1, "--jobs", "anm", "gnm")
+    assert [row[0] for row in record["rows"]] == ["Works"]
+    assert "absent.pdb: no such file" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("name", "cause"), [("table", "there are: structure"), ("speed", "table")])
 def test_a_wrong_choice_of_jobs_is_refused(name, cause, capsys):
     assert main(["benchmark", name, str(UBIQUITIN), "--jobs", "none"]) == 2

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.benchmark.setting import Setting
 from eigenfold_plugin.benchmark.timing.contenders import (
     CURVE,
@@ -43,11 +44,15 @@ def _is_in_membrane(molecule: Molecule) -> bool:
     return len(molecule.topology.environment.membrane) > 0
 
 
+def _is_soluble(molecule: Molecule) -> bool:
+    return not (_is_in_membrane(molecule) or len(molecule.topology.environment.lipids))
+
+
 def _has_ligand_to_parameterise(molecule: Molecule) -> bool:
     topology = molecule.topology
     is_ligand = topology.residues.kind[topology.atoms.residue] == "ligand"
     is_organic = (topology.atoms.element[is_ligand] == "C").any()
-    return bool(is_organic) and not _is_in_membrane(molecule) and has_toolkit()
+    return bool(is_organic) and _is_soluble(molecule) and has_toolkit()
 
 
 class TimedJob(NamedTuple):
@@ -81,10 +86,13 @@ JOBS = {
     ),
     "saxs": TimedJob(f"SAXS of {N_FRAMES} frames", None, ("pyausaxs",)),
     "reweight": TimedJob("Reweighting by SAXS", f"reweight {RUN} --saxs {CURVE} {_OUT}"),
-    "seeds": TimedJob(f"{N_SEEDS} seeds", f"seeds {RUN} -n {N_SEEDS} {_OUT}", ("pdbfixer",)),
+    "seeds": TimedJob(
+        f"{N_SEEDS} seeds", f"seeds {RUN} -n {N_SEEDS} {_OUT}", ("pdbfixer",), _is_soluble
+    ),
     "export": TimedJob(
         f"{N_SOLVATED} seeds in water, for GROMACS and Amber",
         f"seeds {RUN} -n {N_SOLVATED} --format gromacs amber {_OUT}",
+        suits=_is_soluble,
     ),
     "ligand": TimedJob(
         f"{N_SEEDS} seeds with ligands",
@@ -125,6 +133,8 @@ def write_inputs(molecule: Molecule, folder: Path, setting: Setting, jobs: Colle
     """Write what the `jobs` read. Only seeds with ligands or lipids take more than the protein."""
     ensemble = setting.generate(molecule.protein, N_FRAMES)
     ensemble.write(folder / RUN)
+    if not (folder / STRUCTURE).exists():
+        raise InputError(f"{molecule.name} does not fit a PDB file's columns, which the peers need")
     (folder / SEQUENCE).write_text("".join(ensemble.topology.sequences))
     if "compare" in jobs:
         repeated(ensemble, folder / TRAJECTORY, _MD_FRAMES, "all")

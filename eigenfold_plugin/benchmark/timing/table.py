@@ -15,7 +15,7 @@ from typing import NamedTuple
 from eigenfold_plugin._runtime.errors import EigenfoldError, InputError
 from eigenfold_plugin.benchmark.setting import Setting, has_peer
 from eigenfold_plugin.benchmark.timing import contenders
-from eigenfold_plugin.benchmark.timing.jobs import JOBS, write_inputs
+from eigenfold_plugin.benchmark.timing.jobs import JOBS, TimedJob, write_inputs
 from eigenfold_plugin.benchmark.timing.sizes import resized
 from eigenfold_plugin.io import structures, text
 from eigenfold_plugin.molecule.topology import Molecule
@@ -82,6 +82,21 @@ def _against(ours: Timing, theirs: dict[str, Timing], kind: str) -> tuple[float,
     )
 
 
+def _time_job(name: str, job: TimedJob, folder: Path, peers: list[str], device: str) -> tuple:
+    """A row's figures. A peer that is slow and behind another is dropped from `peers`."""
+    task, line = (".", name, device), Timing(math.nan, math.nan, math.nan)
+    api = in_fresh_process(folder, "ours", *task)
+    if job.command:
+        line = in_fresh_process(folder, "command", *job.command.format(device=device).split())
+    patience = max(_PATIENCE, 3 * api.process, 3 * line.process)
+    theirs = {
+        peer: in_fresh_process(folder, peer.lower(), *task, patience=patience) for peer in peers
+    }
+    least = min((each.job for each in theirs.values()), default=0)
+    peers[:] = [peer for peer in theirs if theirs[peer].job <= max(least, _HOPELESS)]
+    return *_against(api, theirs, "job"), *_against(line, theirs, "process")
+
+
 def _molecules(setting: Setting) -> Iterator[Molecule]:
     """A folder's structures as they are, or one protein at four sizes. The smallest come first."""
     if (folder := Path(setting.input)).is_dir():
@@ -101,24 +116,16 @@ def _rows(setting: Setting) -> Iterator[tuple]:
     for molecule in _molecules(setting):
         if not (suited := {name: job for name, job in jobs.items() if job.suits(molecule)}):
             continue
-        with tempfile.TemporaryDirectory() as path, warnings.catch_warnings(action="ignore"):
-            write_inputs(molecule, folder := Path(path), setting, suited)
+        with tempfile.TemporaryDirectory() as path:
+            with warnings.catch_warnings(action="ignore"):
+                write_inputs(molecule, folder := Path(path), setting, suited)
             for name, job in suited.items():
-                task, line = (".", name, setting.device), Timing(math.nan, math.nan, math.nan)
-                api = in_fresh_process(folder, "ours", *task)
-                if job.command:
-                    words = job.command.format(device=setting.device).split()
-                    line = in_fresh_process(folder, "command", *words)
-                patience = max(_PATIENCE, 3 * api.process, 3 * line.process)
-                theirs = {
-                    peer: in_fresh_process(folder, peer.lower(), *task, patience=patience)
-                    for peer in peers[name]
-                }
-                # A peer that is already slow and behind another is not tried on larger inputs.
-                least = min((each.job for each in theirs.values()), default=0)
-                peers[name] = [peer for peer in theirs if theirs[peer].job <= max(least, _HOPELESS)]
-                figures = *_against(api, theirs, "job"), *_against(line, theirs, "process")
-                yield job.title, len(molecule.protein.trace), *figures
+                try:
+                    figures = _time_job(name, job, folder, peers[name], setting.device)
+                except EigenfoldError as error:  # The other rows may have taken an hour.
+                    warnings.warn(f"{molecule.name}: {error}", stacklevel=2)
+                else:
+                    yield job.title, len(molecule.protein.trace), *figures
 
 
 def table(setting: Setting) -> list[tuple]:
