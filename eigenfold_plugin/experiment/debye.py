@@ -17,7 +17,7 @@ from eigenfold_plugin.molecule.topology import Topology
 _LAYER_RADIUS, _LAYER_THICKNESS, _BEAD_VARIANCE, _N_POINTS = 3.2, 3.0, 2.0, 32
 _POINT_VOLUME = 4 * np.pi * _LAYER_RADIUS**2 * _LAYER_THICKNESS / _N_POINTS
 # Short distances take few values, so their rounding does not average out: their bins are finer.
-_SHORT, _SHORT_BIN, _LONG_BIN = 4.0, 0.05, 0.25
+_SHORT, _SHORT_BIN, _LONG_BIN = 4.0, 0.05, 0.1
 _N_SHORT_BINS = round(_SHORT / _SHORT_BIN)
 _PRECISION = 1e-7
 
