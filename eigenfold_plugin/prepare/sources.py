@@ -224,7 +224,8 @@ def read(
         An MDAnalysis selection of the atoms to read.
     keep, drop : collection of str
         Names of residues to keep though they would be left out or converted, such as solvent,
-        additives and MSE; and names of residues to leave out.
+        additives and MSE; and names of residues to leave out. Where one is a bound amino acid's,
+        the chain keeps its own of that name.
     parents : bool
         Whether to turn every modified amino acid into its parent, but for those in `keep`.
     sequence : str or path, optional

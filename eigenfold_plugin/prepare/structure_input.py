@@ -15,8 +15,8 @@ from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.build.termini import add_termini
 from eigenfold_plugin.io import predictions, sequences, structures, text
 from eigenfold_plugin.io.assemblies import build_assembly
-from eigenfold_plugin.molecule import naming
-from eigenfold_plugin.molecule.records import Contents, Record
+from eigenfold_plugin.molecule import geometry, naming
+from eigenfold_plugin.molecule.records import Contents, Record, Residue, group
 from eigenfold_plugin.molecule.sequence import letters_of
 from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.prepare import edits
@@ -28,6 +28,8 @@ from eigenfold_plugin.prepare.whole_sequences import find_missing
 Source = Any
 """A sequence, a path, a Universe or AtomGroup, an OpenMM Modeller or PDBFile, or an Ensemble."""
 FilePath = str | os.PathLike[str]
+
+_PEPTIDE_REACH = 2.0  # Å. An amino acid's N is 2.4 Å from its own C.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,11 +134,33 @@ def _widen_protein(selection: str, records: Sequence[Record]) -> str:
     return re.sub(r"\bbackbone\b", f"(backbone or (resname {listed} and name N CA C O))", selection)
 
 
+def _free_amino_acids(records: Sequence[Record], names: Collection[str]) -> list[Residue]:
+    """The residues of these `names` that end in OXT and follow no other."""
+    ends = [
+        (each, records[atoms["N"]].position)
+        for each in group(records)
+        if each.first.residue in names and {"N", "OXT"} <= (atoms := each.choose(records)[1]).keys()
+    ]
+    carbonyls = geometry.Neighbours(np.array([x.position for x in records if x.name == "C"]))
+    gaps = carbonyls.nearest(np.reshape([nitrogen for _, nitrogen in ends], (-1, 3)))[0]
+    return [each for (each, _), gap in zip(ends, gaps, strict=True) if gap > _PEPTIDE_REACH]
+
+
+def _undropped_rows(records: Sequence[Record], drop: set[str]) -> np.ndarray:
+    """A bound amino acid, such as a receptor's glutamate, goes without the chain's of its name."""
+    amino_acids = {name for name in drop if naming.standard_residue(name)}
+    free = _free_amino_acids(records, amino_acids) if amino_acids else []
+    by_name = drop - {each.first.residue for each in free}
+    stays = np.array([record.residue not in by_name for record in records], bool)
+    stays[[row for x in free for atoms in x.conformers.values() for row in atoms.values()]] = False
+    return np.flatnonzero(stays)
+
+
 def _chosen_rows(contents: Contents, options: ReadOptions, name: str) -> np.ndarray:
     records, drop = contents.records, _names(options.drop)
     if absent := (drop | _names(options.keep)) - {record.residue for record in records}:
         raise InputError(f"{name} has no residue named {', '.join(sorted(absent))}")
-    rows = np.flatnonzero([record.residue not in drop for record in records])
+    rows = _undropped_rows(records, drop)
     if options.select is None or not records:
         return rows
     from eigenfold_plugin.io.adapters import mdanalysis

@@ -7,51 +7,54 @@ import numpy as np
 import openmm
 from openmm import unit
 
+from eigenfold_plugin.io.adapters.openmm import angstrom
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.seeds import systems
 from eigenfold_plugin.seeds.blueprint import Blueprint
 from eigenfold_plugin.seeds.force_fields import Parameters
 
 _CUTOFF, _MOST_FOR_BORN = 0.7, 10_000
-# The minimiser's steps: at first, and then while any force is unsettled. Forces are in kJ/mol/nm.
-_ROUNDS, _TOLERANCE, _UNSETTLED = (50, 20, 20, 20), 20.0, 2500.0
-_MOST_NUDGES, _CLASH, _NUDGE = 20, 2e4, 0.015  # -, kJ/mol/nm, nm
+# Each round's steps and pace. Rounds go on while a force is over `_UNSETTLED` kJ/mol/nm. The later
+# ones are slower, which calms even a bond that is too stiff for the first.
+_ROUNDS, _UNSETTLED = ((50, 1.0), *[(15, 0.5)] * 6), 2500.0
+# A step in nm: 0.9 of the last, and the force over a typical stiffness, which is lower at hydrogen.
+_STEP = "max(-0.01, min(0.01, 0.9*v + pace*f/select(step(m - 3.5), 1e6, 3.3e5)))"
 _BACKBONE_HOLD, _OTHER_HOLD, _WATER_HOLD, _CONSTRAINT = 2e3, 500.0, 2e4, 3e5  # kJ/mol/nm²
 _PEPTIDE_HOLD = 100.0  # kJ/mol
 
 
-def _context(system: openmm.System) -> openmm.Context:
+def _context(system: openmm.System, integrator: openmm.Integrator) -> openmm.Context:
     """On one thread, which repeats exactly; seeds share the cores among themselves."""
     platform = openmm.Platform.getPlatformByName("CPU")
     properties = {"Threads": "1", "DeterministicForces": "true"}
-    return openmm.Context(system, openmm.VerletIntegrator(0.001), platform, properties)
+    return openmm.Context(system, integrator, platform, properties)
 
 
-def _positions_and_forces(context: openmm.Context) -> list[np.ndarray]:
-    state = context.getState(getPositions=True, getForces=True)
-    found = state.getPositions(asNumpy=True), state.getForces(asNumpy=True)
-    return [each.value_in_unit_system(unit.md_unit_system) for each in found]
+def _descent() -> openmm.CustomIntegrator:
+    """Gradient descent with momentum, in which each atom answers only to its own force.
+
+    OpenMM's L-BFGS follows the total energy. In a large box that is the water's, and a few bonds
+    may be pulled far out unnoticed. It also throws clashing atoms several Å, which can invert a
+    centre; here no coordinate moves by over 0.1 Å a step.
+    """
+    integrator = openmm.CustomIntegrator(0)
+    integrator.addGlobalVariable("pace", 1)
+    integrator.addComputePerDof("v", _STEP)
+    integrator.addComputePerDof("x", "x + v")
+    return integrator
 
 
 def _minimise(context: openmm.Context, has_mass: np.ndarray) -> tuple[np.ndarray, float]:
-    """Return the relaxed positions in nm, and the largest force.
-
-    Clashing atoms are first nudged apart. The minimiser's own first step would throw them
-    several Å, which can carry a hydrogen through its carbon and invert the centre.
-    """
-    for _ in range(_MOST_NUDGES):
-        positions, forces = _positions_and_forces(context)
-        sizes = np.linalg.norm(forces, axis=1, keepdims=True)
-        if not _CLASH < sizes[has_mass].max() < np.inf:
-            break
-        context.setPositions(positions + _NUDGE * forces / np.maximum(sizes, _CLASH))
-        context.computeVirtualSites()
-    for n_steps in _ROUNDS:
-        openmm.LocalEnergyMinimizer.minimize(context, _TOLERANCE, n_steps)
-        positions, forces = _positions_and_forces(context)
+    """Return the relaxed positions in Å, and the largest force."""
+    descent = context.getIntegrator()
+    for n_steps, pace in _ROUNDS:
+        descent.setGlobalVariableByName("pace", pace)
+        descent.step(n_steps)
+        state = context.getState(getPositions=True, getForces=True)
+        forces = state.getForces(asNumpy=True).value_in_unit_system(unit.md_unit_system)
         if (largest := float(np.linalg.norm(forces[has_mass], axis=1).max())) < _UNSETTLED:
             break
-    return positions, largest
+    return angstrom(state.getPositions(asNumpy=True)), largest
 
 
 def _cheapen(system: openmm.System, *, is_periodic: bool) -> None:
@@ -63,7 +66,7 @@ def _cheapen(system: openmm.System, *, is_periodic: bool) -> None:
         for force in systems.forces_of(system, kind):
             force.setNonbondedMethod(kind.CutoffPeriodic if is_periodic else kind.CutoffNonPeriodic)
             force.setCutoffDistance(_CUTOFF)
-    springs = openmm.HarmonicBondForce()  # The minimiser is far quicker on them.
+    springs = openmm.HarmonicBondForce()
     for index in reversed(range(system.getNumConstraints())):
         springs.addBond(*system.getConstraintParameters(index), _CONSTRAINT)
         system.removeConstraint(index)
@@ -158,7 +161,7 @@ class Relaxer:
             for index, atoms in enumerate(self._peptides.tolist()):
                 phase = np.pi * is_cis[index]
                 self._flatten.setTorsionParameters(index, *atoms, 1, phase, _PEPTIDE_HOLD)
-            return _context(self._system)
+            return _context(self._system, _descent())
 
     def __call__(self, positions: np.ndarray) -> tuple[openmm.State, float]:
         """Relax, and return the production System's state and the largest force in kJ/mol/nm."""
@@ -167,12 +170,12 @@ class Relaxer:
         context.computeVirtualSites()
         relaxed, largest_force = _minimise(context, self._has_mass)
         positions = positions.copy()
-        positions[self._rows] = 10 * relaxed
+        positions[self._rows] = relaxed
         hydrogens, parents, lengths = self._constrained
         outward = geometry.unit(positions[hydrogens] - positions[parents])
         positions[hydrogens] = positions[parents] + lengths[:, None] * outward
 
-        context = _context(self._production)
+        context = _context(self._production, openmm.VerletIntegrator(0.001))
         context.setPositions(positions / 10)
         context.applyConstraints(1e-6)
         final = context.getState(getPositions=True, getEnergy=True, getParameters=True, groups={0})

@@ -173,3 +173,19 @@ def test_hetero_groups_cut_by_a_box_are_made_whole_beside_the_protein(atoms):
     np.testing.assert_allclose(
         positions - positions[0], clean.positions - clean.positions[0], atol=1e-6
     )
+
+
+@pytest.mark.parametrize("sequence", ["AKDLE", "AKELD", "EKALD"])
+@pytest.mark.parametrize("chain", ["A", "L"])
+def test_dropping_a_bound_amino_acid_spares_the_chains_own(tmp_path, sequence, chain):
+    protein = helix(sequence)
+    free = [
+        each for each in records(helix("AAAE"), chain=chain, number=90) if each.residue == "GLU"
+    ]
+    points = np.array([each.position for each in free])
+    points += protein.positions[protein.positions[:, 0].argmax()] + [3.4, 0, 0]
+    points -= free[points[:, 0].argmin()].position
+    free = [each._replace(position=tuple(x)) for each, x in zip(free, points, strict=True)]
+    (path := tmp_path / "bound.pdb").write_text(pdb_text(records(protein) + free))
+    assert ef.read(path).topology.residues.kind[-1] == "ligand"
+    assert_same_protein(ef.read(path, drop="GLU"), protein)

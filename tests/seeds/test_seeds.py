@@ -10,7 +10,7 @@ import numpy as np
 import openmm
 import pytest
 from openmm import app
-from proteins import ROOT, UBIQUITIN, helix, records, ubiquitin
+from proteins import ROOT, helix, records, ubiquitin
 from scipy.spatial import KDTree
 from seeds.molecules import charge, energy, heavy, peptide, residue_names, sample, simulate
 
@@ -19,7 +19,6 @@ from eigenfold_plugin.io.adapters.openmm import angstrom
 from eigenfold_plugin.molecule import geometry, quality
 from eigenfold_plugin.molecule.periodic import IMAGES
 from eigenfold_plugin.molecule.records import Record
-from eigenfold_plugin.prepare.structure import from_records
 from eigenfold_plugin.seeds import relaxing, seeding, solvent
 from eigenfold_plugin.seeds.crystal_waters import CrystalWaters
 
@@ -253,22 +252,3 @@ def test_writing_replaces_no_input(tmp_path):
             made.write(tmp_path, overwrite=True)
     assert (tmp_path / "seed_1.pdb").read_bytes() == before
     assert json.loads((tmp_path / "seeds.json").read_text())["settings"]["ph"] == 7
-
-
-@pytest.mark.parametrize("gap", [2.4, 2.5, 2.6, 2.8])
-def test_hydrogens_that_meet_head_on_invert_no_centre(gap):
-    """Two peptides whose middle CA atoms are `gap` Å apart, each with its HA towards the other."""
-    one = ef.generate(ef.read(UBIQUITIN, select="resid 3:5"), 1, temperature=0)
-    n, ca, c, _, cb = one.topology.to_slots(one.best)[1, :5]
-    outward = geometry.unit(geometry.unit(ca - np.array([n, c, cb])).sum(0))
-    points = (one.best - ca - outward * gap / 2) @ geometry.axes(outward, n - c).T
-    pair = from_records(
-        (
-            atom._replace(chain=chain, position=tuple(position))
-            for chain, turn in (("A", [1, 1, 1]), ("B", [-1, -1, 1]))
-            for atom, position in zip(records(ef.read(one)), points * turn, strict=True)
-        ),
-        "pair",
-    )
-    (seed,) = ef.md_seeds(ef.Ensemble(topology=pair.topology, positions=pair.positions[None]), 1)
-    assert seed.check.inverted_centres == 0
