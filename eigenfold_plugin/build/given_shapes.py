@@ -19,7 +19,7 @@ from eigenfold_plugin.molecule.contacts import (
     single_bond_lengths,
 )
 from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
-from eigenfold_plugin.molecule.topology.bond_graph import both_ways
+from eigenfold_plugin.molecule.topology.bond_graph import both_ways, is_among
 
 _BOND, _ANGLE, _RIGID, _ROTATABLE = 220.0, 60.0, 40.0, 1.0
 _POLAR_CONTACT, _BASE_PAIR, _METAL_CONTACT = 2.0, 8.0, 30.0
@@ -56,10 +56,6 @@ def _extend_paths(paths: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     return np.column_stack([paths[rows], ends])[(paths[rows] != ends[:, None]).all(1)]
 
 
-def _is_among(pairs: np.ndarray, others: np.ndarray, n_atoms: int) -> np.ndarray:
-    return np.isin(pairs @ [n_atoms, 1], both_ways(others) @ [n_atoms, 1])
-
-
 def _residue_shapes(topology: Topology, given: np.ndarray) -> np.ndarray:
     """Positions that are whole within each non-standard residue, though not between residues."""
     shapes, residue = grow_missing(topology, given), topology.atoms.residue
@@ -82,9 +78,9 @@ def given_shapes(topology: Topology, given: np.ndarray, ideal_links: np.ndarray)
     for _ in range(3):
         is_seed[topology.bonds[is_seed[topology.bonds].any(1)]] = True
     bonds = _extend_paths(np.flatnonzero(is_seed)[:, None], neighbours)
-    bonds = bonds[~_is_among(bonds, ideal_links, n)]
+    bonds = bonds[~is_among(bonds, ideal_links, n)]
     steps = np.stack(np.broadcast_arrays(np.arange(n)[:, None], neighbours), -1)
-    neighbours = np.where(_is_among(steps, ideal_links, n), -1, neighbours)
+    neighbours = np.where(is_among(steps, ideal_links, n), -1, neighbours)
     angles, shapes = _extend_paths(bonds, neighbours), _residue_shapes(topology, given)
     usual = single_bond_lengths(atoms.element[topology.links])
     stretched = topology.links[geometry.distance(*given[topology.links.T]) > usual + _STRETCHED]
@@ -152,7 +148,7 @@ def given_holds(topology: Topology, positions: np.ndarray) -> Holds:
     """Restrain the contacts that hetero groups make in `positions`, (atoms, 3)."""
     pairs, to_metal = polar_contacts(topology, positions)
     near = np.stack(neighbours_in_graph(topology.bonds, len(positions), 3).nonzero(), 1)
-    apart = ~_is_among(pairs, near, len(positions))
+    apart = ~is_among(pairs, near, len(positions))
     pairs, to_metal, ties = pairs[apart], to_metal[apart], _ties(topology, positions)
     lengths = np.maximum(geometry.distance(*positions[pairs.T]), HYDROGEN_BOND[0] * ~to_metal)
     in_strands = (topology.residues.kind[topology.atoms.residue[pairs]] == "nucleotide").all(1)

@@ -12,7 +12,7 @@ from eigenfold_plugin.molecule import geometry, quality, residues
 from eigenfold_plugin.molecule.contacts import Amides, find_amides, is_metal
 from eigenfold_plugin.molecule.residues import CA, CB, OXT, SG, C, N, O
 from eigenfold_plugin.molecule.topology import Topology, neighbours_in_graph
-from eigenfold_plugin.molecule.topology.bond_graph import both_ways
+from eigenfold_plugin.molecule.topology.bond_graph import is_among
 
 # Sums of these are the closest common contacts, hydrogen bonds included. Å.
 RADII = {"C": 1.72, "N": 1.42, "O": 1.35, "S": 1.7, "F": 1.35}
@@ -115,7 +115,7 @@ class Stereochemistry:
         self.distances = Terms.join(self._distances)
         is_ligand = topology.residues.kind[topology.atoms.residue] == "ligand"
         own = topology.bonds[is_ligand[topology.bonds].all(1)]
-        rows = np.isin(self.distances.atoms @ [n, 1], both_ways(own) @ [n, 1])
+        rows = is_among(self.distances.atoms, own, n)
         self.ligand_bonds = Terms(*(each[rows] for each in self.distances))
         self._dihedrals = {role: Terms.join(parts) for role, parts in self._parts.items()}
         counts = [len(each.atoms) for each in self._dihedrals.values()]

@@ -72,9 +72,10 @@ def _structures(source: Source) -> list[_Structure]:
 @one_blas_thread()
 def _against(structures: list[_Structure], reference: Molecule) -> list[tuple[float, ...]]:
     truth, jobs = reference.protein, []
+    letters = "".join(truth.topology.sequences)
     for topology, group in itertools.groupby(structures, lambda each: each.topology):
         names, _, traces = zip(*group, strict=True)
-        letters, both = "".join(truth.topology.sequences), f"{names[0]} and {truth.name}"
+        both = f"{names[0]} and {truth.name}"
         models = trace_on_sequence(topology, np.stack(traces), letters, both)
         jobs += [functools.partial(similarity.all_scores, each, truth.trace) for each in models]
     return list(in_threads(jobs))

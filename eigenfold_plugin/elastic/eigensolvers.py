@@ -68,7 +68,10 @@ def _of_sparse(
     if size > _ALWAYS_DENSE and count <= _most_iterated(size):
         return softest(matrix, positions, count, rough)
     if size > _MOST_DENSE:
-        raise InputError("the network has too many zero modes; a longer cutoff holds it together")
+        raise InputError(
+            "the network has too many zero modes, as they and those asked for number over "
+            f"{_most_iterated(size):,}; a longer cutoff holds it together"
+        )
     return _of_dense(matrix.toarray(), positions, count, once=False)
 
 

@@ -65,10 +65,14 @@ def _is_same_molecule(first: Ensemble, second: Ensemble) -> bool:
     return all(map(np.array_equal, identity(first), identity(second)))
 
 
+def reference_atoms(ensemble: Ensemble) -> np.ndarray:
+    """What an ensemble's frames are fitted to: its best structure, or else its first frame."""
+    return ensemble.positions[0] if ensemble.best is None else ensemble.best
+
+
 def reference_trace(ensemble: Ensemble) -> np.ndarray:
-    """The trace that an ensemble's frames are fitted to."""
-    atoms = ensemble.positions[0] if ensemble.best is None else ensemble.best
-    return atoms[ensemble.topology.tokens.centre]
+    """The trace of `reference_atoms`."""
+    return reference_atoms(ensemble)[ensemble.topology.tokens.centre]
 
 
 def concatenate(ensembles: Iterable[Ensemble]) -> Ensemble:

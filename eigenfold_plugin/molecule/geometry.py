@@ -118,14 +118,21 @@ class Neighbours:
         products -= (self.points**2).sum(1) / 2
         return products
 
-    def nearest(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each of `queries` (..., 3), the distance to the nearest point, and its row."""
+    def nearest(self, queries: np.ndarray, reach: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `queries` (..., 3), the distance to the nearest point, and its row.
+
+        Beyond `reach`, the search may give up, with an infinite distance and no valid row.
+        """
         if not len(self.points):
             return np.full(queries.shape[:-1], np.inf), np.zeros(queries.shape[:-1], int)
         if (nearness := self._nearness(queries.reshape(-1, 3))) is None:
-            return self._tree.query(queries)
+            return self._tree.query(queries, distance_upper_bound=reach)
         rows = nearness.argmax(1).reshape(queries.shape[:-1])
         return distance(queries, self.points[rows]), rows
+
+    def reaches(self, queries: np.ndarray, reach: float) -> np.ndarray:
+        """Mark each of `queries` (..., 3) that is nearer than `reach` to some point."""
+        return self.nearest(queries, reach)[0] < reach
 
     def nearest_others(self) -> np.ndarray:
         """For each point, the row of the nearest other one. There must be two."""

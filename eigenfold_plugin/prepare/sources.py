@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.ensemble.ensemble import Ensemble
-from eigenfold_plugin.ensemble.loading import load
+from eigenfold_plugin.ensemble.loading import load, reference_atoms
 from eigenfold_plugin.io import sequences, structures, text
 from eigenfold_plugin.io.alignments import parse_alignment
 from eigenfold_plugin.io.mmcif import parse_mmcif
@@ -45,10 +45,8 @@ def is_run(source: Source) -> bool:
 
 def best_of(ensemble: Ensemble, name: str) -> Molecule:
     """An ensemble's best structure, or else its first frame."""
-    best = ensemble.positions[0] if ensemble.best is None else ensemble.best
-    return Molecule(
-        name=name, topology=ensemble.topology, positions=best.astype(float), inputs=ensemble.inputs
-    )
+    best = reference_atoms(ensemble).astype(float)
+    return Molecule(name=name, topology=ensemble.topology, positions=best, inputs=ensemble.inputs)
 
 
 def _read_from(molecule: Molecule, paths: Iterable[Path]) -> Molecule:

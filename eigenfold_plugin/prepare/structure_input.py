@@ -142,8 +142,7 @@ def _free_amino_acids(records: Sequence[Record], names: Collection[str]) -> list
         if each.first.residue in names and {"N", "OXT"} <= (atoms := each.choose(records)[1]).keys()
     ]
     carbonyls = geometry.Neighbours(np.array([x.position for x in records if x.name == "C"]))
-    gaps = carbonyls.nearest(np.reshape([nitrogen for _, nitrogen in ends], (-1, 3)))[0]
-    return [each for (each, _), gap in zip(ends, gaps, strict=True) if gap > _PEPTIDE_REACH]
+    return [each for each, place in ends if not carbonyls.reaches(np.array(place), _PEPTIDE_REACH)]
 
 
 def _undropped_rows(records: Sequence[Record], drop: set[str]) -> np.ndarray:

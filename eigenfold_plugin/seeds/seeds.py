@@ -119,7 +119,6 @@ class Seeds(list[Seed]):
         self.notices, self.settings = tuple(notices), settings
         self.summary, self.membrane = dict(summary or {}), membrane
         self._blueprint, self._inputs, self._flexible_system = blueprint, inputs, flexible_system
-        self._restrained = np.unique(blueprint.places)
 
     def rows(self) -> list[tuple[str, int, float, float, float]]:
         """The table of the seeds.
@@ -177,7 +176,7 @@ class Seeds(list[Seed]):
         named = {row[0]: seed for row, seed in zip(self.rows(), self, strict=True)}
         frames = {name: angstrom(seed.state.getPositions(True)) for name, seed in named.items()}
         template = make_template(
-            topology, label_for_gromacs(topology, self._blueprint.names), self._restrained
+            topology, label_for_gromacs(topology, self._blueprint.names), self._blueprint.places
         )
         with staged(folder, FILES[0], overwrite=overwrite, inputs=self._inputs) as stage:
             self._export([each for each in formats if each != "openmm"], frames, stage)
@@ -203,7 +202,6 @@ class Seeds(list[Seed]):
             flexible_system=self._flexible_system,
             frames=frames,
             box=angstrom(self[0].state.getPeriodicBoxVectors(True)),
-            restrained=self._restrained,
             is_membrane=self.membrane,
         )
         # A caller may have changed any seed's System, and one topology must stand for them all.
@@ -229,7 +227,7 @@ class Seeds(list[Seed]):
             **self.summary,
             "notices": self.notices,
             "membrane": self.membrane,
-            "restrained": format_ranges(self._restrained + 1),
+            "restrained": format_ranges(np.unique(self._blueprint.places) + 1),
         }
 
     def _repr_html_(self) -> str:

@@ -35,6 +35,7 @@ def test_neighbours_are_those_of_a_tree_at_any_size_and_place(seed, count, offse
     points, queries = (offset + rng.normal(0, 9, shape) for shape in ((count, 3), (4, 5, 3)))
     search, tree = geometry.Neighbours(points), KDTree(points)
     np.testing.assert_allclose(search.nearest(queries), tree.query(queries))
+    np.testing.assert_array_equal(search.reaches(queries, 1.5), tree.query(queries)[0] < 1.5)
     assert set(map(tuple, search.pairs(2.0).tolist())) == tree.query_pairs(2.0)
     np.testing.assert_array_equal(search.nearest_others(), tree.query(points, 2)[1][:, 1])
     np.testing.assert_allclose(search.nearest(queries), tree.query(queries))

@@ -48,11 +48,18 @@ def _is_soluble(molecule: Molecule) -> bool:
     return not (_is_in_membrane(molecule) or len(molecule.topology.environment.lipids))
 
 
-def _has_ligand_to_parameterise(molecule: Molecule) -> bool:
+def _has_organic_ligand(molecule: Molecule) -> bool:
     topology = molecule.topology
     is_ligand = topology.residues.kind[topology.atoms.residue] == "ligand"
-    is_organic = (topology.atoms.element[is_ligand] == "C").any()
-    return bool(is_organic) and _is_soluble(molecule) and has_toolkit()
+    return bool((topology.atoms.element[is_ligand] == "C").any())
+
+
+def _suits_ligand_seeds(molecule: Molecule) -> bool:
+    return _has_organic_ligand(molecule) and _is_soluble(molecule) and has_toolkit()
+
+
+def _suits_bilayer_seeds(molecule: Molecule) -> bool:
+    return _is_in_membrane(molecule) and (not _has_organic_ligand(molecule) or has_toolkit())
 
 
 class TimedJob(NamedTuple):
@@ -97,12 +104,12 @@ JOBS = {
     "ligand": TimedJob(
         f"{N_SEEDS} seeds with ligands",
         f"seeds {DEPOSITED} -n {N_SEEDS} {_OUT}",
-        suits=_has_ligand_to_parameterise,
+        suits=_suits_ligand_seeds,
     ),
     "membrane": TimedJob(
         f"{N_SOLVATED} seeds in a bilayer",
         f"seeds {DEPOSITED} -n {N_SOLVATED} --membrane POPC {_OUT}",
-        suits=_is_in_membrane,
+        suits=_suits_bilayer_seeds,
     ),
 }
 

@@ -34,6 +34,11 @@ def both_ways(pairs: np.ndarray) -> np.ndarray:
     return np.concatenate([pairs, pairs[:, ::-1]])
 
 
+def is_among(pairs: np.ndarray, others: np.ndarray, n_nodes: int) -> np.ndarray:
+    """Mark each of `pairs` (m, 2) that is one of `others`, either way round."""
+    return np.isin(pairs @ [n_nodes, 1], both_ways(others) @ [n_nodes, 1])
+
+
 def distinct_pairs(pairs: np.ndarray) -> np.ndarray:
     """Return each of `pairs` (m, 2) once, with its lower node first, in ascending order."""
     pairs = np.sort(np.asarray(pairs, np.int64).reshape(-1, 2), 1)

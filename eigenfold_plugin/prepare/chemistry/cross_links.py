@@ -14,14 +14,13 @@ from eigenfold_plugin.molecule.records import Contents
 from eigenfold_plugin.molecule.residues import CA, CYSTEINE, OXT, SG, C, N, O
 from eigenfold_plugin.molecule.topology import Molecule, Topology, assemble
 from eigenfold_plugin.molecule.topology.assembling import NO_BONDS
-from eigenfold_plugin.molecule.topology.bond_graph import both_ways, distinct_pairs
+from eigenfold_plugin.molecule.topology.bond_graph import both_ways, distinct_pairs, is_among
 
 # The longest disulfides in Å: by distance alone, between two CYX, and if declared. Then the same
 # for the CA atoms, where a sulfur is missing.
-_LONGEST_GUESSED = 2.6
 _DISULFIDE, _BETWEEN_CYX, _DECLARED_DISULFIDE = 2.6, 4.0, 6.0
 _CA_OF_CYX, _CA_IF_DECLARED = 7.5, 12.0
-_LONGEST_DECLARED, _SLACK = 4.5, 0.25
+_LONGEST_GUESSED, _LONGEST_DECLARED, _SLACK = 2.6, 4.5, 0.25
 _ACYLS = {"ASP": "CG", "ASN": "CG", "GLU": "CD", "GLN": "CD"}
 _NUCLEOPHILES = ("N", "NZ", "OG", "OG1", "SG")
 _PHOSPHATE = ("P", "OP1", "OP2", "OP3")
@@ -47,7 +46,7 @@ def _find_declared(molecule: Molecule, contents: Contents) -> np.ndarray:
     # Toolkits bond a residue to the next across a gap; the backbone is settled already.
     is_step = (atoms.slot[found] == [C, N]).all(1) | (atoms.name[found] == ["O3'", "P"]).all(1)
     is_step &= np.diff(atoms.residue[found])[:, 0] == 1
-    is_new = ~np.isin(found @ [len(atoms), 1], molecule.topology.bonds @ [len(atoms), 1])
+    is_new = ~is_among(found, molecule.topology.bonds, len(atoms))
     return found[is_new & ~is_step & ~is_metal(atoms.element[found]).any(1)]
 
 
@@ -110,8 +109,8 @@ def _by_distance(molecule: Molecule) -> np.ndarray:
     is_ester = (kind == "nucleotide") & np.isin(atoms.name, ("O3'", "P"))
 
     may_link = is_acyl | is_nucleophile | is_ester
-    gaps = geometry.Neighbours(positions[is_open & ~is_missing]).nearest(positions[~is_missing])[0]
-    may_link[~is_missing] |= gaps <= _LONGEST_GUESSED
+    search = geometry.Neighbours(positions[is_open & ~is_missing])
+    may_link[~is_missing] |= search.reaches(positions[~is_missing], _LONGEST_GUESSED)
     pairs = _close_pairs(positions, np.flatnonzero(may_link), _LONGEST_GUESSED)
     pairs = pairs[np.diff(atoms.residue[pairs])[:, 0] != 0]
     elements = atoms.element[pairs]
@@ -176,7 +175,7 @@ def add_cross_links(molecule: Molecule, contents: Contents) -> Molecule:
     is_covalent = ~is_polar | (lengths < single_bond_lengths(elements) + _SLACK)
     found = np.vstack([declared[reaches & is_covalent & ~is_disulfide], _by_distance(molecule)])
     links = distinct_pairs(found)
-    links = links[~np.isin(links @ [len(atoms), 1], topology.bonds @ [len(atoms), 1])]
+    links = links[~is_among(links, topology.bonds, len(atoms))]
     bridges = _disulfides(molecule, declared[reaches & is_disulfide])
 
     notices, phosphates = [], _free_phosphates(topology, links)

@@ -65,7 +65,7 @@ def find_environment(
     )
     oxygens = _nearest_to(centre, _positions(waters, contents, "O"), box)
     if len(oxygens := oxygens[np.isfinite(oxygens).all(1)]):
-        oxygens = oxygens[geometry.Neighbours(placed).nearest(oxygens)[0] < _WATER_CONTACT]
+        oxygens = oxygens[geometry.Neighbours(placed).reaches(oxygens, _WATER_CONTACT)]
     faces = _faces_of_dummies([_positions(dummies, contents, each) for each in "NO"], centre)
     if not len(faces):
         faces = _faces_of_bilayer(

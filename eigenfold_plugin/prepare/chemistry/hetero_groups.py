@@ -125,11 +125,12 @@ def _find_bound(
         if not waiting:
             return False
         known, count = np.concatenate(points), len(kept)
-        search, polar = geometry.Neighbours(known), known[np.concatenate(elements) != "C"]
+        search = geometry.Neighbours(known)
+        polar = known[np.concatenate(elements) != "C"] if stage == 2 else known[:0]
         for index, run in ((index, runs[index]) for index in waiting):
             own = np.concatenate([each.positions for each in run])
             shift = np.zeros(3) if box is None else periodic.nearest_image(own, search, box)[1]
-            is_bound = stage == 0 or search.nearest(own + shift)[0].min() < reach
+            is_bound = stage == 0 or bool(search.reaches(own + shift, reach).any())
             if stage == 2 and is_bound:
                 least = 3 if run[0].elements[0] in ("Li", "Na", "K", "Rb", "Cs") else 2
                 is_bound = is_metal(run[0].elements)[0] and (

@@ -4,15 +4,14 @@ from pathlib import Path
 
 import numpy as np
 import openmm
-import parmed
 from MDAnalysis.lib.mdamath import triclinic_box
 from openmm import app
-from parmed.amber import AmberParm, Rst7
+from parmed.amber import Rst7
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.molecule import naming
-from eigenfold_plugin.seeds.engines.conversion import convert
 from eigenfold_plugin.seeds.engines.export import CHECK_OPTIONS, Export
+from eigenfold_plugin.seeds.engines.prmtop import write_prmtop
 from eigenfold_plugin.seeds.engines.structure_files import Label, PdbTemplate, format_ranges
 
 # Each titratable residue's sites, and its state for their numbers of hydrogens.
@@ -47,7 +46,7 @@ def _label(export: Export) -> list[Label]:
 def _label_for_tleap(export: Export) -> list[Label]:
     """A user's own amino acids get standard names and no hydrogens, which tleap then rebuilds."""
     labels, partners = _label(export), dict[int, list[str]]()
-    for bond in export.topology.bonds():
+    for bond in (each for each in export.topology.bonds() if each[0].residue.name != "HOH"):
         for atom, other in (bond, bond[::-1]):
             partners.setdefault(atom.index, []).append(other.element and other.element.symbol)
     for residue in export.topology.residues():
@@ -68,46 +67,9 @@ def _label_for_tleap(export: Export) -> list[Label]:
     return labels
 
 
-def _make_water_rigid(structure: parmed.Structure) -> None:
-    """Amber holds a water by three bonds, and gives it no angle."""
-    spans = dict[float, parmed.BondType]()
-    for angle in structure.angles:
-        if angle.atom2.residue.name == "WAT":
-            bond = angle.atom1.bonds[0].type
-            span = float(2 * bond.req * np.sin(np.radians(angle.type.theteq) / 2))
-            if span not in spans:
-                spans[span] = parmed.BondType(bond.k, span, list=structure.bond_types)
-                structure.bond_types.append(spans[span])
-            structure.bonds.append(parmed.Bond(angle.atom1, angle.atom3, type=spans[span]))
-    kept = [angle for angle in structure.angles if angle.atom2.residue.name != "WAT"]
-    list.clear(structure.angles)  # Deleting them one by one takes quadratic time.
-    structure.angles.extend(kept)
-
-
-def _write_topology(export: Export, cell: np.ndarray, path: Path) -> None:
-    converted = convert(export.topology, export.flexible_system(export.blueprint), _label(export))
-    structure, molecules = converted.structure, converted.molecules
-    _make_water_rigid(structure)
-    is_water = [structure.atoms[rows[0]].residue.name == "WAT" for rows in molecules]
-    n_solutes = is_water.index(True) if any(is_water) else len(molecules)
-    last_solute = structure.atoms[molecules[n_solutes - 1][-1]].residue.idx + 1
-
-    class InOrder(AmberParm):
-        """ParmEd's own search for molecules would reorder atoms."""
-
-        def rediscover_molecules(self, *_: object, **__: object) -> None:
-            self.parm_data["SOLVENT_POINTERS"] = [last_solute, len(molecules), n_solutes + 1]
-            self.parm_data["ATOMS_PER_MOLECULE"] = [len(rows) for rows in molecules]
-
-    structure.box = cell
-    parm = InOrder.from_structure(structure)
-    parmed.tools.changeRadii(parm, "mbondi2").execute()  # For MM-GBSA afterwards.
-    parm.write_parm(str(path))
-
-
 def _restraint_mask(export: Export) -> str:
     atoms = list(export.topology.atoms())
-    numbers = np.unique([atoms[row].residue.index + 1 for row in export.restrained])
+    numbers = np.unique([atoms[row].residue.index + 1 for row in export.blueprint.places])
     return f"':{format_ranges(numbers)} & !@H='"
 
 
@@ -145,7 +107,7 @@ def write_files(export: Export, folder: Path) -> openmm.System:
             "Amber's membrane barostat needs a rectangular box, and this one is not; "
             "use the gromacs or openmm format"
         )
-    _write_topology(export, cell, folder / "system.prmtop")
+    write_prmtop(export, _label(export), cell, folder / "system.prmtop")
     template = PdbTemplate(export.topology, _label_for_tleap(export), for_tleap=True)
     for name, positions in export.frames.items():
         restart = Rst7(natom=len(positions), title=name)

@@ -30,8 +30,7 @@ class Converted:
     urey_bradleys
         The length (nm) and stiffness (kJ/mol/nm²) for each sorted pair of atoms.
     molecules
-        Ranges of atoms that no bond leaves. A range holds several molecules where their atoms
-        interleave, so that no engine has to reorder any.
+        As `find_molecules` gives them.
     """
 
     structure: parmed.Structure
@@ -133,11 +132,15 @@ def _bond_virtual_sites(structure: parmed.Structure, system: openmm.System) -> N
         structure.bonds.append(parmed.Bond(oxygen, atom, type=lengths[length]))
 
 
-def _find_molecules(structure: parmed.Structure) -> list[range]:
-    reach = np.arange(len(structure.atoms))
-    for residue in structure.residues:
-        reach[residue.atoms[0].idx] = residue.atoms[-1].idx
-    ends = np.sort([(bond.atom1.idx, bond.atom2.idx) for bond in structure.bonds], axis=1)
+def find_molecules(topology: app.Topology) -> list[range]:
+    """Ranges of atoms that no bond leaves.
+
+    A range holds several molecules where their atoms interleave, so that no engine has to reorder
+    any.
+    """
+    sizes = np.array([len(residue) for residue in topology.residues()])
+    reach = np.repeat(sizes.cumsum() - 1, sizes)
+    ends = np.sort([(first.index, second.index) for first, second in topology.bonds()], axis=1)
     np.maximum.at(reach, *ends.T)
     stops = np.flatnonzero(np.maximum.accumulate(reach) == np.arange(len(reach))) + 1
     return list(itertools.starmap(range, itertools.pairwise([0, *stops.tolist()])))
@@ -163,5 +166,5 @@ def convert(topology: app.Topology, flexible: openmm.System, labels: Sequence[La
         for atom, name in zip(residue.atoms, label.atoms, strict=True):
             atom.name = name[:4]
     return Converted(
-        structure=structure, urey_bradleys=urey_bradleys, molecules=_find_molecules(structure)
+        structure=structure, urey_bradleys=urey_bradleys, molecules=find_molecules(topology)
     )

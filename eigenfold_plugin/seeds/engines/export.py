@@ -1,6 +1,6 @@
 """What an engine's writer is given, and the check that its topology is the seeds' System."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +11,8 @@ from openmm import app, unit
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin.seeds.blueprint import Blueprint
-from eigenfold_plugin.seeds.engines.conversion import find_force
+from eigenfold_plugin.seeds.engines.conversion import find_force, find_molecules
+from eigenfold_plugin.seeds.engines.structure_files import Label
 from eigenfold_plugin.seeds.systems import with_residues
 
 # Both Systems are measured with a plain cutoff: it is quick, and they then differ only by rounding.
@@ -24,13 +25,19 @@ class Kinds(NamedTuple):
     """A system with only the first water of each kind, which is all that parameters need.
 
     `stand_ins` has, for each residue of the whole, the index here of itself or of its like.
-    `rows` are the atoms that were kept, and `flexible` is their System with no constraints.
+    `sources` has the same for each atom. `rows` are the atoms that were kept, and `flexible` is
+    their System with no constraints.
     """
 
     topology: app.Topology
     stand_ins: list[int]
+    sources: np.ndarray
     rows: np.ndarray
     flexible: openmm.System
+
+    def take(self, labels: Sequence[Label]) -> list[Label]:
+        """Of `labels` for the whole, those of the residues that were kept."""
+        return [labels[each] for each in np.unique(self.stand_ins, return_index=True)[1]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,15 +52,12 @@ class Export:
         Each seed's positions, (atoms, 3) in Å, by name.
     box
         Lattice vectors as rows, in Å.
-    restrained
-        The atoms that equilibration restrains.
     """
 
     blueprint: Blueprint
     flexible_system: Callable[[Blueprint], openmm.System]
     frames: Mapping[str, np.ndarray]
     box: np.ndarray
-    restrained: np.ndarray
     is_membrane: bool
 
     @property
@@ -67,16 +71,25 @@ class Export:
         return self.blueprint.names
 
     @cached_property
+    def molecules(self) -> list[range]:
+        """Of the whole system, as `find_molecules` gives them."""
+        return find_molecules(self.topology)
+
+    @cached_property
     def kinds(self) -> Kinds:
         """The system without the waters that only repeat another."""
         places, kept, stand_ins = dict[object, int](), list[app.Residue](), list[int]()
+        molecules, likes = set(self.molecules), list[int]()
         for residue in self.topology.residues():
             is_water = residue.name == "HOH" and residue.index not in self.blueprint.templates
+            is_water &= range(len(likes), len(likes) + len(residue)) in molecules
             key = tuple(atom.name for atom in residue.atoms()) if is_water else residue.index
             stand_ins.append(places.setdefault(key, len(kept)))
             kept += [residue] * (stand_ins[-1] == len(kept))
+            likes += [atom.index for atom in kept[stand_ins[-1]].atoms()]
         rows, blueprint = with_residues(self.blueprint, kept)
-        return Kinds(blueprint.topology, stand_ins, rows, self.flexible_system(blueprint))
+        sources = np.searchsorted(rows, likes)
+        return Kinds(blueprint.topology, stand_ins, sources, rows, self.flexible_system(blueprint))
 
     @property
     def cutoff(self) -> float:

@@ -147,14 +147,13 @@ def _protocols(export: Export) -> dict[str, dict[str, object]]:
 def write_files(export: Export, folder: Path) -> openmm.System:
     """Write the files, and return the System that OpenMM reads back from them."""
     kinds, labels = export.kinds, label_for_gromacs(export.topology, export.states)
-    firsts = np.unique(kinds.stand_ins, return_index=True)[1]
-    converted = convert(kinds.topology, kinds.flexible, [labels[each] for each in firsts])
+    converted = convert(kinds.topology, kinds.flexible, kinds.take(labels))
     for residue in converted.structure.residues:
         residue.name = "SOL" if residue.name == "HOH" else residue.name
     starts = _gro_starts(export, converted.structure)
     for name, positions in export.frames.items():
         (folder / f"{name}.gro").write_text(_gro_text(name, starts, positions, export.box), "utf-8")
-    restrained = np.searchsorted(kinds.rows, export.restrained)
+    restrained = kinds.sources[export.blueprint.places]
     text = _topology_text(converted, restrained, kinds.stand_ins)
     (folder / "topol.top").write_text(text, "utf-8")
     for stage, settings in _protocols(export).items():

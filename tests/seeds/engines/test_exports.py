@@ -4,12 +4,14 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import MDAnalysis
 import numpy as np
 import openmm
 import pytest
 from openmm import app
+from parmed.amber import AmberFormat
 from proteins import ROOT, helix, pdb_text, records
 
 import eigenfold_plugin as ef
@@ -92,6 +94,20 @@ def test_each_engine_finds_the_energy_that_openmm_does(force_field, engine, ener
     found = energy(tmp_path)
     print(f"{force_field} {engine}: {found:.1f} kJ/mol, and {seeds[0].check.energy:.1f} in OpenMM")
     assert found == pytest.approx(seeds[0].check.energy, rel=1e-3)
+
+
+@pytest.mark.parametrize("force_field", ["amber14", "amber19"])
+def test_repeating_one_water_gives_the_prmtop_of_them_all(force_field, tmp_path, monkeypatch):
+    """A water with a template of its own is converted as any residue is."""
+    seeds = boxed(force_field)
+    seeds.write(tmp_path / "repeated", formats=["amber"])
+    waters = {each.index: "HOH" for each in seeds[0].topology.residues() if each.name == "HOH"}
+    monkeypatch.setattr(seeds, "_blueprint", replace(seeds._blueprint, templates=waters))
+    seeds.write(tmp_path / "whole", formats=["amber"])
+    repeated, whole = (
+        AmberFormat(str(tmp_path / each / "system.prmtop")) for each in ("repeated", "whole")
+    )
+    assert repeated.parm_data == whole.parm_data
 
 
 def test_all_formats_have_the_same_atoms_in_one_order(tmp_path):
