@@ -110,8 +110,8 @@ def _gro_starts(export: Export, structure: parmed.Structure) -> list[str]:
 
 def _gro_text(name: str, starts: list[str], positions: np.ndarray, box: np.ndarray) -> str:
     """With five decimals, since the usual three would change a small box's energy by 0.1%."""
-    rows = zip(starts, (positions / 10).tolist(), strict=True)
-    lines = "".join(f"{start}{x:10.5f}{y:10.5f}{z:10.5f}\n" for start, (x, y, z) in rows)
+    rows = zip(starts, *(positions.T / 10).tolist(), strict=True)
+    lines = "".join(f"{start}{x:10.5f}{y:10.5f}{z:10.5f}\n" for start, x, y, z in rows)
     cell = " ".join(f"{each / 10:.6f}" for each in box.ravel()[[0, 4, 8, 1, 2, 3, 5, 6, 7]])
     return f"{name}\n{len(starts)}\n{lines}{cell}\n"
 

@@ -151,8 +151,8 @@ class PdbTemplate:
 
     def format(self, positions: np.ndarray) -> str:
         """The file for these positions, (atoms, 3) in Å."""
-        rows = zip(self._starts, positions[self._rows].tolist(), self._ends, strict=True)
-        lines = (f"{start}{x:8.3f}{y:8.3f}{z:8.3f}{end}" for start, (x, y, z), end in rows)
+        rows = zip(self._starts, *positions[self._rows].T.tolist(), self._ends, strict=True)
+        lines = (f"{start}{x:8.3f}{y:8.3f}{z:8.3f}{end}" for start, x, y, z, end in rows)
         return self._head + "".join(lines) + self._tail
 
 
