@@ -46,10 +46,8 @@ def _weighted_k_means(
         away = ((points - centres[index]) ** 2).sum(1)
         squares = np.minimum(squares, away) if index else away
     for _ in range(_N_ITERATIONS):
-        nearest, sums = (
-            scipy.spatial.distance.cdist(centres, points).argmin(0),
-            np.zeros_like(centres),
-        )
+        nearest = scipy.spatial.distance.cdist(centres, points).argmin(0)
+        sums = np.zeros_like(centres)
         np.add.at(sums, nearest, weights[:, None] * points)
         totals = np.bincount(nearest, weights, count)[:, None]
         np.divide(sums, totals, out=centres, where=totals > 0)
@@ -121,11 +119,10 @@ def choose(
         points = _coordinates(traces)
         points += rng.normal(0, 1e-6, points.shape)  # Equal frames would stall either method.
         if method == "coverage":
-            distances = scipy.spatial.distance.cdist(_farthest_points(points, count), points)
+            centres = _farthest_points(points, count)
         else:
-            distances = scipy.spatial.distance.cdist(
-                _weighted_k_means(points, weights, count, rng), points
-            )
+            centres = _weighted_k_means(points, weights, count, rng)
+        distances = scipy.spatial.distance.cdist(centres, points)
     shares, choices = np.bincount(distances.argmin(0), weights, count) / weights.sum(), []
     for cluster in np.argsort(-shares, kind="stable"):
         order = np.argsort(distances[cluster])[: count + _N_CANDIDATES]

@@ -352,10 +352,8 @@ def distance_errors(model: ArrayLike, reference: ArrayLike) -> np.ndarray:
     6.0
     """
     _shared_rows(model, reference)
-    return np.abs(
-        scipy.spatial.distance.cdist(model, model)
-        - scipy.spatial.distance.cdist(reference, reference)
-    )
+    ours, theirs = (scipy.spatial.distance.cdist(each, each) for each in (model, reference))
+    return np.abs(ours - theirs)
 
 
 def correlation(first: np.ndarray, second: np.ndarray) -> float:
