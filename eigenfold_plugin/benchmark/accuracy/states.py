@@ -30,7 +30,7 @@ from eigenfold_plugin.training.tasks.motion_task import read_pairs
 
 _N_FRAMES, _N_CHOSEN, _N_AUDITED = 1000, 20, 50
 _N_RIGID, _N_PEER_CASES, _N_ABLATION_FRAMES, _N_SEEDS, _N_SEEDED_FRAMES = 6, 2, 100, 6, 300
-_CORE_SHARE, _UNFOLDED = 0.9, 0.3
+_CORE_SHARE, _UNFOLDED, _N_ABLATION_RUNS = 0.9, 0.3, 5
 
 
 class Case(NamedTuple):
@@ -296,7 +296,10 @@ def states(setting: Setting) -> Figures:
 
 
 def states_ablation(setting: Setting) -> Figures:
-    """The motion model against fixed rules, on the validation pairs that move by over 3 Å."""
+    """The motion model against fixed rules, on the validation pairs that move by over 3 Å.
+
+    Each pair's distances are means over several random seeds, as one run's luck hides the gain.
+    """
     pairs = [each for each in read_pairs(Path(setting.input)) if each.split == "valid"]
     pairs = [each for each in pairs if similarity.rmsd(each.trace, each.other) > 3]
     rows = defaultdict(list)
@@ -305,10 +308,13 @@ def states_ablation(setting: Setting) -> Figures:
     ):
         case = Case(pair.molecule(), pair.reversed().molecule(), [])
         for name, spring_law in ("Motion model", None), ("Fixed rules", "learned"):
-            ensemble = setting.generate(
-                case.start, _N_ABLATION_FRAMES, generator="explore", spring_law=spring_law
+            how = {"generator": "explore", "spring_law": spring_law}
+            ensembles = (
+                setting.generate(case.start, _N_ABLATION_FRAMES, seed=seed, **how)
+                for seed in range(_N_ABLATION_RUNS)
             )
-            rows[name].append(_approach(case, ensemble, ensemble.representatives(_N_CHOSEN)))
+            runs = [_approach(case, each, each.representatives(_N_CHOSEN)) for each in ensembles]
+            rows[name].append(tuple(np.mean(runs, 0)))
     figures = {
         key: each for name in rows for key, each in _approach_figures(name, rows[name], 3).items()
     }
