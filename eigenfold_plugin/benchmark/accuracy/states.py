@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import spearmanr
@@ -308,7 +308,7 @@ def states_ablation(setting: Setting) -> Figures:
     ):
         case = Case(pair.molecule(), pair.reversed().molecule(), [])
         for name, spring_law in ("Motion model", None), ("Fixed rules", "learned"):
-            how = {"generator": "explore", "spring_law": spring_law}
+            how: dict[str, Any] = {"generator": "explore", "spring_law": spring_law}
             ensembles = (
                 setting.generate(case.start, _N_ABLATION_FRAMES, seed=seed, **how)
                 for seed in range(_N_ABLATION_RUNS)
