@@ -5,7 +5,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python=3.11
+  - python=3.13  # The latest that OpenFF and AmberTools are built for.
   - pip
   - ambertools=*=*nompi*  # antechamber and parmchk2 type atoms for GAFF.
   - openff-nagl>=0.5.5
@@ -13,5 +13,5 @@ dependencies:
   - openff-toolkit>=0.18
   - openmm>=8.6,<8.7
   - openmmforcefields>=0.16
-  - pytorch-cpu>=2.8,<2.14
+  - pytorch-cpu>=2.8
   - rdkit>=2025.9

@@ -19,7 +19,7 @@ documentation_type: UserGuide + API
 src_install:
   - pip install .
 import_name: eigenfold_plugin
-python_requires: ">=3.11"
+python_requires: ">=3.13"
 mdanalysis_requires: ">=2.11"
 test_dependencies:
   - pip install ".[test]"

@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Vector = tuple[float, float, float]
 
 
@@ -113,12 +112,10 @@ def one_blas_thread() -> Iterator[None]:
 
 def _count_threads() -> int:
     """As many as Numba would use, which is too slow to import just to ask."""
-    has_affinity = hasattr(os, "sched_getaffinity")
-    n_cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count()
-    return int(os.environ.get("NUMBA_NUM_THREADS") or n_cores or 1)
+    return int(os.environ.get("NUMBA_NUM_THREADS") or os.process_cpu_count() or 1)
 
 
-def in_threads(jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
+def in_threads[T](jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
     """Yield the jobs' results in order. Only a few jobs are drawn ahead, to keep memory flat."""
     n_threads = _count_threads()
     with ThreadPoolExecutor(n_threads) as pool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin._runtime.progress import Progress
@@ -16,7 +16,6 @@ from eigenfold_plugin.molecule.topology import Molecule
 from eigenfold_plugin.training.chains import Chain, read_chains
 from eigenfold_plugin.training.simulations import read_atlas
 
-T = TypeVar("T")
 Figures = dict[str, float]
 N_FOLDS = 5
 
@@ -58,7 +57,7 @@ class Setting:
         chosen |= {"seed": 0, "temperature": temperature, **settings}
         return sampling.generate(molecule, n_samples, **chosen)
 
-    def each(self, targets: Sequence[T]) -> Iterator[T]:
+    def each[T](self, targets: Sequence[T]) -> Iterator[T]:
         """The targets up to the limit, with progress reported."""
         if not (targets := targets[: self.limit]):
             raise InputError(f"{self.input} has no {self.split} target for this measure")

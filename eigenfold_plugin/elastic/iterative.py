@@ -50,7 +50,7 @@ def _block_motions(n_nodes: int, positions: np.ndarray | None) -> sparse.csr_arr
         widest = np.argsort(-steps)[:_MAX_BLOCKS]
         blocks = np.split(positions, np.union1d(cuts, widest[steps[widest] > _LONGEST_STEP] + 1))
         bases = [linalg.orth(geometry.rigid_motions(block)) for block in blocks]
-    return sparse.csr_array(sparse.block_diag(bases))
+    return sparse.block_diag([sparse.coo_array(bases[0]), *bases[1:]], "csr")
 
 
 def _preconditioner(

@@ -1,13 +1,13 @@
 """The built-in spring models: each gives a structure its elastic network."""
 
 import functools
-import inspect
 from collections.abc import Callable
 
 import numpy as np
 import scipy
 
 from eigenfold_plugin._runtime.errors import InputError
+from eigenfold_plugin._runtime.signatures import parameters_of
 from eigenfold_plugin.elastic.network import ElasticNetwork
 from eigenfold_plugin.molecule import geometry
 from eigenfold_plugin.molecule.topology import Molecule
@@ -74,5 +74,5 @@ BUILT_IN: dict[str, SpringLaw] = {"learned": learned, "gnm": gnm, "anm": anm}
 
 def with_models(spring_model: SpringLaw, models: Library) -> SpringLaw:
     """`spring_model`, given the job's networks if it has a parameter `models`."""
-    takes_models = "models" in inspect.signature(spring_model).parameters
+    takes_models = "models" in parameters_of(spring_model)
     return functools.partial(spring_model, models=models) if takes_models else spring_model

@@ -15,7 +15,10 @@ from eigenfold_plugin.molecule.topology import Topology
 # The hydration layer's middle lies `_LAYER_RADIUS` from the heavy atoms. Each atom's share of it is
 # sampled by points, and scatters as one Gaussian bead at their mean.
 _LAYER_RADIUS, _LAYER_THICKNESS, _BEAD_VARIANCE, _N_POINTS = 3.2, 3.0, 2.0, 32
-_POINT_VOLUME = 4 * np.pi * _LAYER_RADIUS**2 * _LAYER_THICKNESS / _N_POINTS
+# A point is covered gradually, over this depth in Å², so that rounding cannot switch it on or off.
+# A bead's weight counts these parts of a point.
+_EDGE, _N_PARTS = 0.1, 32
+_PART_VOLUME = 4 * np.pi * _LAYER_RADIUS**2 * _LAYER_THICKNESS / (_N_POINTS * _N_PARTS)
 # Short distances take few values, so their rounding does not average out: their bins are finer.
 _SHORT, _SHORT_BIN, _LONG_BIN = 4.0, 0.05, 0.1
 _N_SHORT_BINS = round(_SHORT / _SHORT_BIN)
@@ -42,8 +45,8 @@ def _place_beads(xyz: np.ndarray, n: int, points: np.ndarray, weights: np.ndarra
         n_near = np.uint32(0)
         for j in range(len(slab)):
             near[n_near] = j
-            n_near += np.uint32(slab[j] < reach * reach)
-        depth[:] = 0
+            n_near += np.uint32((slab[j] > 0) & (slab[j] < reach * reach))
+        depth[:] = -_EDGE
         for k in near[:n_near]:
             # A neighbour covers the points that are nearer to it than to this atom.
             a, b, c, level = xs[k] - x[i], ys[k] - y[i], zs[k] - z[i], half * slab[k]
@@ -51,12 +54,12 @@ def _place_beads(xyz: np.ndarray, n: int, points: np.ndarray, weights: np.ndarra
                 depth[point] = max(depth[point], a * u[point] + b * v[point] + c * w[point] - level)
         n_open, a, b, c = np.float32(0), np.float32(0), np.float32(0), np.float32(0)
         for point in range(len(u)):
-            is_open = np.float32(depth[point] <= 0)
-            n_open += is_open
-            a, b, c = a + is_open * u[point], b + is_open * v[point], c + is_open * w[point]
+            share = min(max(half - depth[point] / np.float32(_EDGE), np.float32(0)), np.float32(1))
+            n_open += share
+            a, b, c = a + share * u[point], b + share * v[point], c + share * w[point]
         if n_open:
             xyz[0, count], xyz[1, count] = x[i] + a / n_open, y[i] + b / n_open
-            xyz[2, count], weights[count] = z[i] + c / n_open, n_open
+            xyz[2, count], weights[count] = z[i] + c / n_open, round(n_open * _N_PARTS)
             count += 1
     return count
 
@@ -70,7 +73,7 @@ def _count_distances(
     `types` ascend, and the beads' type is the last. With no `points` there are no beads.
     """
     n, n_bins, flat = len(frame), counts.shape[1], counts.ravel()
-    xyz, weights = np.empty((3, 2 * n), np.float32), np.ones(2 * n, np.int32)
+    xyz, weights = np.empty((3, 2 * n), np.float32), np.ones(2 * n, np.int64)
     xyz[:, :n] = frame.T
     total = _place_beads(xyz, n, points, weights) if points.size else n
     starts = np.full(total, (types[-1] + 1) * n_bins, np.uint32)
@@ -86,7 +89,7 @@ def _count_distances(
             r = np.sqrt((x[j] - a) ** 2 + (y[j] - b) ** 2 + (z[j] - c) ** 2)
             place = r * to_long + min(r, np.float32(_SHORT)) * to_short + np.float32(0.5)
             places[j] = starts[j] + np.uint32(np.int32(place))
-        own = np.int32(2 * weights[i])
+        own = 2 * weights[i]
         for place in places[: min(i, n)]:
             row[place] += own
         beads, sizes = places[n:i], weights[n:i]
@@ -111,7 +114,7 @@ class DebyeSum:
         self.atoms, self._types, self._q = atoms[order], types[order], q
         self._anchors = np.argsort(order)[[0, len(order) // 2, -1]]
         self._points = _LAYER_RADIUS * sphere_points(_N_POINTS)[:, : _N_POINTS * bool(hydration)]
-        bead = hydration * _POINT_VOLUME * np.exp(-_BEAD_VARIANCE * q**2 / 2)
+        bead = hydration * _PART_VOLUME * np.exp(-_BEAD_VARIANCE * q**2 / 2)
         factors = np.array([*(form_factor(elements[k // 100], k % 100, q) for k in keys), bead])
         # The products of two form factors are smooth, so a few combinations give them all.
         first, second = np.tril_indices(len(factors))
@@ -139,7 +142,7 @@ class DebyeSum:
             columns = np.ascontiguousarray(frame.T)
             extent = np.linalg.norm(np.ptp(columns, axis=1)) + 2 * _LAYER_RADIUS
             n_bins = _N_SHORT_BINS + int(extent / _LONG_BIN) + 2
-            counts = np.zeros((self._mixing.shape[1], n_bins), np.int32)
+            counts = np.zeros((self._mixing.shape[1], n_bins), np.int64)
             _count_distances(columns.T, self._types, self._points, counts)
             curve[:] = ((self._mixing @ counts) @ self._sinc_table(n_bins) * self._products).sum(0)
         return curves

@@ -102,7 +102,7 @@ def _client(cluster: Any) -> Iterator[Any]:
 
 def _on_cluster(
     client: Any, run: Callable[[Molecule], Ensemble | str], tasks: Iterator[_Task]
-) -> Generator[tuple[_Task, Ensemble | str], None, None]:
+) -> Generator[tuple[_Task, Ensemble | str]]:
     """Results as they come. Few tasks wait at a time, so neither side's memory fills."""
     from distributed import KilledWorker, wait
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from eigenfold_plugin._runtime.errors import InputError
+from eigenfold_plugin._runtime.signatures import parameters_of
 
 _WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _TYPE_NAMES = {
@@ -33,19 +34,17 @@ class Option(NamedTuple):
 
 def declared_options(function: Callable[..., Any]) -> dict[str, Option]:
     """A plugin function's options by name. One with no annotation has its default's type."""
-    try:
-        signature = inspect.signature(function, eval_str=True)
-    except NameError:  # An annotation that only a type checker can see.
-        signature = inspect.signature(function)
 
     def kind(each: inspect.Parameter) -> Any:
-        if each.annotation is not each.empty and not isinstance(each.annotation, str):
+        if each.annotation is not each.empty and not isinstance(
+            each.annotation, str | typing.ForwardRef
+        ):
             return each.annotation
         return Any if each.default is None else type(each.default)
 
     return {
         name: Option(kind(each), each.default)
-        for name, each in signature.parameters.items()
+        for name, each in parameters_of(function).items()
         if each.kind is each.KEYWORD_ONLY
     }
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import inspect
 import logging
 import numbers
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import numpy as np
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin._runtime.safe_writing import write_new
+from eigenfold_plugin._runtime.signatures import parameters_of
 from eigenfold_plugin.elastic import spring_models
 from eigenfold_plugin.elastic.eigensolvers import lowest_modes, most_modes
 from eigenfold_plugin.elastic.network import BOLTZMANN, ElasticNetwork
@@ -225,7 +225,7 @@ def _network(
         raise InputError(f"no network is named {model!r} (there are: {', '.join(known)})")
     springs = spring_models.with_models(known[model], models := Library(weights))
     if cutoff is not None:
-        if "cutoff" not in inspect.signature(springs).parameters:
+        if "cutoff" not in parameters_of(springs):
             raise InputError(f"the {model} network has no cutoff")
         if not isinstance(cutoff, numbers.Real) or not 0 < cutoff < np.inf:
             raise InputError(f"the cutoff must be a length above 0, not {cutoff!r}")

@@ -64,11 +64,13 @@ def assess(topology: Topology, frames: np.ndarray) -> Quality:
     counts = np.zeros(4)
     for frame in frames:
         length = geometry.distance(frame[peptides[:, 1]], frame[peptides[:, 2]])
-        counts += (
-            find_inverted(topology, frame).sum(),
-            (np.abs(geometry.dihedral(frame[nonproline])) < np.pi / 2).sum(),
-            (np.abs(length - residues.C_N) > _PEPTIDE_TOLERANCE).sum(),
-            len(overlaps(topology, frame)),
+        counts += np.array(
+            [
+                find_inverted(topology, frame).sum(),
+                (np.abs(geometry.dihedral(frame[nonproline])) < np.pi / 2).sum(),
+                (np.abs(length - residues.C_N) > _PEPTIDE_TOLERANCE).sum(),
+                len(overlaps(topology, frame)),
+            ]
         )
     per_frame = (counts / len(frames)).tolist()
     return Quality(

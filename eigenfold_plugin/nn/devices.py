@@ -4,13 +4,12 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
 from eigenfold_plugin._runtime.errors import InputError
 
-T = TypeVar("T")
 CPU = torch.device("cpu")
 
 
@@ -55,7 +54,7 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(count)
 
 
-def moved(tensors: T, device: torch.device) -> T:
+def moved[T](tensors: T, device: torch.device) -> T:
     """A dataclass of tensors, on `device`."""
     record: Any = tensors
     return type(record)(

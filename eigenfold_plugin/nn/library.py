@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, cast
 
 from eigenfold_plugin._runtime.errors import InputError
 from eigenfold_plugin._runtime.progress import Progress, silent
@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     import torch
 
     from eigenfold_plugin.nn.checkpoint import Network
-
-T = TypeVar("T", bound="Network")
 
 
 def _digest(path: Path) -> str:
@@ -73,7 +71,7 @@ class Library:
 
         return devices.chosen(self.device_name)
 
-    def network(self, kind: type[T], device: torch.device | None = None) -> T:
+    def network[T: Network](self, kind: type[T], device: torch.device | None = None) -> T:
         """One of the networks, shared between jobs."""
         if kind.name not in self.versions:
             self.use_file(kind.name)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -17,9 +17,7 @@ from eigenfold_plugin._runtime.errors import InputError, one_line
 from eigenfold_plugin.io.adapters.openmm import to_positions
 from eigenfold_plugin.molecule.residues import NAMES
 
-ForceFieldSource: TypeAlias = (
-    str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | app.ForceField
-)
+type ForceFieldSource = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | app.ForceField
 
 WATER_SITES = {
     **dict.fromkeys(("tip3p", "tip3pfb", "spce", "opc3"), 3),
@@ -49,7 +47,7 @@ _CHARMM_POLYMERS = (*NAMES, *"HSD HSE HSP CYM SEP TPO PTR GUA ADE CYT THY URA".s
 _CHARMM_PATCHES = """NTER GLYP PROP NNEU NGNE ACE CTER CNEU CT2 CT3 ASPP GLUP LSN DISU SP2 THPB TP2
     DEOX 5TER 5PHO 3TER DEO5TER""".split()
 
-Formula: TypeAlias = tuple[str, ...]
+type Formula = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)

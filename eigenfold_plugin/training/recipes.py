@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -32,8 +32,6 @@ from eigenfold_plugin.training.tasks.disorder_task import ScoredProtein
 from eigenfold_plugin.training.tasks.spring_task import SpringTask
 
 logger = logging.getLogger(__name__)
-N = TypeVar("N", bound=Network)
-Row = TypeVar("Row", bound=Chain | ScoredProtein)
 
 _VALIDATION_CHAINS, _VALIDATION_BATCHES = 24, 48
 _SCHEDULES = {
@@ -85,7 +83,9 @@ class _Task(Protocol):
     def loss(self, rng: np.random.Generator, done: float) -> Tensor: ...
 
 
-def split_rows(chains: Sequence[Row], split: str, job: TrainingOptions) -> list[Row]:
+def split_rows[Row: Chain | ScoredProtein](
+    chains: Sequence[Row], split: str, job: TrainingOptions
+) -> list[Row]:
     """The chains of one split. There must be some to train on."""
     rows = [chain for chain in chains if chain.split == split]
     if split == "train" and not rows:
@@ -93,7 +93,7 @@ def split_rows(chains: Sequence[Row], split: str, job: TrainingOptions) -> list[
     return rows
 
 
-def start_network(kind: type[N], job: TrainingOptions, **settings: object) -> N:
+def start_network[N: Network](kind: type[N], job: TrainingOptions, **settings: object) -> N:
     """A new network, or the output folder's checkpoint, or else the shipped weights."""
     torch.manual_seed(job.seed)
     if not job.from_scratch:
@@ -110,7 +110,7 @@ def start_network(kind: type[N], job: TrainingOptions, **settings: object) -> N:
         raise InputError(f"--config does not suit this network: {error}") from error
 
 
-def train_network(
+def train_network[Row: Chain | ScoredProtein](
     network: Network,
     task: Callable[[Sequence[Row]], _Task],
     chains: Sequence[Row],

@@ -75,7 +75,7 @@ def test_a_curve_depends_on_nothing_but_its_frames_shape(ensemble):
     expected = ef.saxs(ensemble, Q)
     frames = np.array([moved_rigidly(each, seed) for seed, each in enumerate(ensemble.positions)])
     moved = dataclasses.replace(ensemble, positions=frames).with_weights(np.arange(20))
-    np.testing.assert_allclose(ef.saxs(moved, Q), expected, 1e-3)
+    np.testing.assert_allclose(ef.saxs(moved, Q), expected, 3e-4)
     np.testing.assert_allclose(
         ef.saxs(ensemble, Q[7:2:-2], start=4, step=5), expected[4::5, 7:2:-2], 1e-4
     )

@@ -11,6 +11,8 @@ from proteins import ROOT, UBIQUITIN, assert_valid, helix, helix_trace
 
 import eigenfold_plugin as ef
 from eigenfold_plugin.cli import main
+from eigenfold_plugin.elastic.spring_models import with_models
+from eigenfold_plugin.generators.plugin_options import declared_options
 from eigenfold_plugin.generators.registry import Registry
 
 
@@ -154,3 +156,18 @@ def test_the_learned_springs_are_registered_as_any_others_are():
 def test_a_folding_option_is_refused_by_a_generator_that_folds_nothing():
     with pytest.raises(ef.InputError, match="coil folds nothing"):
         ef.generate("GSGSGKEG", 1, generator="coil", options={"score_network": True})
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        "'Unseen'",
+        pytest.param(
+            "Unseen", marks=pytest.mark.skipif(sys.version_info < (3, 14), reason="it is evaluated")
+        ),
+    ],
+)
+def test_a_plugin_may_name_types_that_it_imports_only_for_a_type_checker(annotation):
+    exec(f"def plugin(molecule: {annotation}, models, *, size: {annotation} = 3): ...", made := {})
+    assert declared_options(made["plugin"])["size"] == (int, 3)
+    assert with_models(made["plugin"], "library").keywords == {"models": "library"}

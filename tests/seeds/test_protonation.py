@@ -90,6 +90,7 @@ def crystal():
 
 def test_pka_values_are_propkas_own_also_in_blocks(crystal, monkeypatch):
     text = io.StringIO(pka.pdb_text(*crystal))
+    monkeypatch.setattr(propka.run, "Parameters", pka._new_parameters)
     groups = propka.run.single("a.pdb", stream=text, write_pka=False).conformations["AVR"].groups
     expected = {g.atom.res_num - 1: g.pka_value for g in groups if g.residue_type in pka.MODEL_PKAS}
     assert pka.predict_pkas(*crystal) == pytest.approx(expected, abs=0.01)

@@ -14,9 +14,8 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-T = TypeVar("T")
 TimedCall = Callable[[], object]
 
 N_FRAMES, N_SEEDS, N_SOLVATED = 100, 8, 2
@@ -25,7 +24,7 @@ OTHER_STATE, CURVE, DEPOSITED = "other.cif", "curve.dat", "deposited"
 _PAPER_STEPS, _SECONDS_OF_REPEATS, _MOST_REPEATS = 100, 1.5, 7
 
 
-def timed(job: Callable[[], T]) -> tuple[float, T]:
+def timed[T](job: Callable[[], T]) -> tuple[float, T]:
     """The seconds that a job takes, and its result."""
     start = time.perf_counter()
     result = job()

@@ -2,11 +2,11 @@
 
 import dataclasses
 import functools
-import inspect
 
 import numpy as np
 
 from eigenfold_plugin._runtime.errors import InputError
+from eigenfold_plugin._runtime.signatures import parameters_of
 from eigenfold_plugin.coil.assignment import assign_bodies
 from eigenfold_plugin.coil.interactions import DEFAULT_SALT
 from eigenfold_plugin.elastic import spring_models
@@ -70,7 +70,7 @@ def eigenfold(molecule: Molecule, request: Request, *, salt: float = DEFAULT_SAL
 
 def eigenfold_e3nn(molecule: Molecule, request: Request, *, salt: float = DEFAULT_SALT) -> Ensemble:
     """As eigenfold, with the trunk's option score_network on."""
-    if "score_network" not in inspect.signature(request.folding).parameters:
+    if "score_network" not in parameters_of(request.folding):
         raise InputError(
             "eigenfold-e3nn corrects the trunk's folds, so it needs that folding method"
         )

@@ -133,9 +133,8 @@ def _find_bound(
             is_bound = stage == 0 or bool(search.reaches(own + shift, reach).any())
             if stage == 2 and is_bound:
                 least = 3 if run[0].elements[0] in ("Li", "Na", "K", "Rb", "Cs") else 2
-                is_bound = is_metal(run[0].elements)[0] and (
-                    (geometry.distance(polar, own[0] + shift) <= reach).sum() >= least
-                )
+                n_held = (geometry.distance(polar, own[0] + shift) <= reach).sum()
+                is_bound = bool(is_metal(run[0].elements)[0] and n_held >= least)
             if is_bound or run[0].name in keep:
                 kept.add(index)
                 for each in run:

@@ -15,7 +15,7 @@ from eigenfold_plugin._runtime.safe_writing import write_whole
 FORCE_FIELDS = {"openff": "openff-2.2.1", "gaff": "gaff-2.11"}
 CHARGE_MODEL = "openff-gnn-am1bcc-1.0.0.pt"
 INSTALL = (
-    "micromamba create -n eigenfold -c conda-forge python=3.11 pip openff-toolkit openff-nagl "
+    "micromamba create -n eigenfold -c conda-forge python=3.13 pip openff-toolkit openff-nagl "
     "openff-nagl-models openmmforcefields pytorch-cpu"
 )
 

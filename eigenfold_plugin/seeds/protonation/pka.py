@@ -4,6 +4,7 @@ PROPKA compares every group with every atom, which takes minutes for a large com
 end within 20 Å, so its own steps are run here on each group's neighbours alone.
 """
 
+import inspect
 import io
 import logging
 import string
@@ -119,10 +120,18 @@ def _calculate(model: Any, version: Any) -> None:
         group.calculate_total_pka()
 
 
+def _new_parameters() -> Parameters:
+    """PROPKA looks for its class's annotations on the instance, where Python 3.14 has none."""
+    parameters = Parameters()
+    parameters.__annotations__ = inspect.get_annotations(Parameters)
+    return parameters
+
+
 def predict_pkas(topology: Topology, positions: np.ndarray) -> dict[int, float]:
     """Return the pKa of each titratable side chain in one structure, by its residue's row."""
     options = loadOptions(["--log-level", "ERROR", "structure.pdb"])
-    container = MolecularContainer(read_parameter_file(options.parameters, Parameters()), options)
+    parameters = read_parameter_file(options.parameters, _new_parameters())
+    container = MolecularContainer(parameters, options)
     read_molecule_file("structure.pdb", container, io.StringIO(pdb_text(topology, positions)))
     (model,) = container.conformations.values()
     # PROPKA gives each chain's first nitrogen a charge, though a ring or a link may have taken it.

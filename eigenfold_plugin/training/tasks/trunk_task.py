@@ -53,7 +53,8 @@ def _crop(chain: Chain, size: int, rng: np.random.Generator) -> list[np.ndarray]
         return [rng.integers(max(length - size, 0) + 1) + np.arange(min(size, length))]
     lengths, size = [len(part) for part in chain.parts], int(size * _DIMER_CROP_SCALE)
     gaps = np.nan_to_num(cdist(*np.split(chain.trace, lengths[:1])), nan=np.inf)
-    contact = rng.choice(np.argwhere(gaps <= max(gaps.min(), 8)))
+    contacts = np.argwhere(gaps <= max(gaps.min(), 8))
+    contact = contacts[rng.choice(len(contacts))]
     stretches = []
     for side, length in enumerate(lengths):
         own = min(length, max(size // 2, size - lengths[1 - side]))
