@@ -66,12 +66,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _spare_last_collection() -> None:
+    """Unless torch has loaded Triton, which prints a page of leaks for what is not collected."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status: 2 after an error that the user can put right."""
     arguments = _parser().parse_args(argv)
     if argv is None:  # The process is ours, and searching imports for cycles is slow.
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        atexit.register(_spare_last_collection)
     from eigenfold_plugin.cli import terminal
 
     try:

@@ -129,9 +129,10 @@ def test_a_ligand_moves_about_as_much_as_its_b_factors_say(measure, tmp_path):
 
 
 def test_the_table_times_both_routes_beside_a_peer(measure, monkeypatch):
+    """pytest stands for a peer that is installed and fails."""
     pytest.importorskip("prody")
     monkeypatch.setattr(
-        table, "JOBS", {"anm": jobs.JOBS["anm"]._replace(peers=("prody", "absent"))}
+        table, "JOBS", {"anm": jobs.JOBS["anm"]._replace(peers=("prody", "absent", "pytest"))}
     )
     record = measure("table", UBIQUITIN, "--limit", 1)
     ((job, size, api, memory, _, peer, command, *_),) = record["rows"]

@@ -21,3 +21,18 @@ def test_quick_commands_import_nothing_slow(tmp_path, words):
     header, *_, modules = printed.decode().splitlines()
     assert header.startswith(("Mode", "Structure"))
     assert SLOW.isdisjoint(modules.split())
+
+
+def test_a_command_that_loads_torchs_compiler_ends_quietly(tmp_path):
+    """An optimiser loads it, and with it Triton, which reports what was not collected at exit."""
+    script = (
+        "import atexit, gc, sys, types, torch._dynamo\n"
+        "from eigenfold_plugin.cli import main\n"
+        "sys.modules.setdefault('triton', types.ModuleType('triton'))\n"
+        "before = gc.get_freeze_count()\n"
+        "atexit.register(lambda: print('frozen', gc.get_freeze_count() - before > 0))\n"
+        "main()"
+    )
+    command = [sys.executable, "-c", script, "modes", str(UBIQUITIN)]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert (done.stderr, done.stdout.splitlines()[-1]) == ("", "frozen False")

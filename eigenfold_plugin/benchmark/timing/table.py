@@ -83,15 +83,18 @@ def _against(ours: Timing, theirs: dict[str, Timing], kind: str) -> tuple[float,
 
 
 def _time_job(name: str, job: TimedJob, folder: Path, peers: list[str], device: str) -> tuple:
-    """A row's figures. A peer that is slow and behind another is dropped from `peers`."""
+    """A row's figures. A peer that fails, or is slow and behind another, leaves `peers`."""
     task, line = (".", name, device), Timing(math.nan, math.nan, math.nan)
     api = in_fresh_process(folder, "ours", *task)
     if job.command:
         line = in_fresh_process(folder, "command", *job.command.format(device=device).split())
     patience = max(_PATIENCE, 3 * api.process, 3 * line.process)
-    theirs = {
-        peer: in_fresh_process(folder, peer.lower(), *task, patience=patience) for peer in peers
-    }
+    theirs = dict[str, Timing]()
+    for peer in peers:
+        try:
+            theirs[peer] = in_fresh_process(folder, peer.lower(), *task, patience=patience)
+        except EigenfoldError as error:
+            warnings.warn(f"{peer} is not compared, as {error}", stacklevel=2)
     least = min((each.job for each in theirs.values()), default=0)
     peers[:] = [peer for peer in theirs if theirs[peer].job <= max(least, _HOPELESS)]
     return *_against(api, theirs, "job"), *_against(line, theirs, "process")
