@@ -4,12 +4,20 @@ import functools
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.linalg import blas
+from scipy.linalg import blas, lapack
 from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from eigenfold_plugin._runtime.kernels import one_blas_thread
 from eigenfold_plugin.elastic.network import factorise
 from eigenfold_plugin.molecule import geometry
+
+
+def _cholesky(matrix: np.ndarray) -> np.ndarray:
+    """The upper factor in Fortran's order. SciPy's own is in C's, which BLAS copies at each use."""
+    factor, failed_row = lapack.dpotrf(matrix, clean=False)
+    if failed_row:
+        raise np.linalg.LinAlgError
+    return factor
 
 
 @one_blas_thread()
@@ -25,15 +33,14 @@ def by_dense_factor(
     lift = functools.partial(blas.dsyrk, scale, beta=1.0)
     lifted, start = lift(rigid, c=matrix.T), np.random.default_rng(0).standard_normal(size)
     try:
-        factor = linalg.cholesky(lifted, check_finite=False)
+        factor = _cholesky(lifted)
         inverse = LinearOperator(
             matrix.shape, lambda x: blas.dtrsv(factor, blas.dtrsv(factor, x, trans=1)), dtype=float
         )
         inverses, vectors = eigsh(inverse, count - rigid.shape[1], v0=start, tol=1e-8)
         values, vectors = 1 / inverses[::-1], vectors[:, ::-1]
         lifted[np.diag_indices(size)] -= values[-1] * (1 - 1e-6)
-        lifted = lift(vectors, c=lifted, overwrite_c=True)
-        linalg.cholesky(lifted, overwrite_a=True, check_finite=False)
+        _cholesky(lift(vectors, c=lifted, overwrite_c=True))
     except (np.linalg.LinAlgError, ArpackError):
         return None
     if values[0] <= 1e-8 * scale:  # Further zero modes swamp the rest.

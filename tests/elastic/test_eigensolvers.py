@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from proteins import ubiquitin
+from proteins import UBIQUITIN, ubiquitin
 
+import eigenfold_plugin as ef
 from eigenfold_plugin.benchmark.timing.sizes import resized
-from eigenfold_plugin.elastic import spring_models
+from eigenfold_plugin.elastic import lanczos, spring_models
 from eigenfold_plugin.elastic.chebyshev import by_filtering
 from eigenfold_plugin.elastic.eigensolvers import lowest_modes
 from eigenfold_plugin.elastic.network import ElasticNetwork
@@ -104,3 +105,16 @@ def test_loose_and_crowded_networks_have_their_true_modes(law, cutoff):
     values, modes = np.linalg.eigvalsh(network.dense_matrix), lowest_modes(network, 20, once=True)
     assert modes.n_zero == (values < 1e-11 * network.dense_matrix.max()).sum()
     np.testing.assert_allclose(modes.eigenvalues, values[modes.n_zero :][:20], 1e-6, 1e-12)
+
+
+def test_blas_never_has_to_copy_the_factor(monkeypatch):
+    """A copy at each of Lanczos's steps makes a small protein's modes three times as slow."""
+    layouts, solve = [], lanczos.blas.dtrsv
+
+    def watched(factor, *arguments, **options):
+        layouts.append(factor.flags.f_contiguous)
+        return solve(factor, *arguments, **options)
+
+    monkeypatch.setattr(lanczos.blas, "dtrsv", watched)
+    ef.normal_modes(UBIQUITIN, "anm", 10)
+    assert set(layouts) == {True}
