@@ -1,5 +1,7 @@
 import os
+import random
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
@@ -10,6 +12,20 @@ from eigenfold_plugin.generators import registry as plugins
 
 settings.register_profile("quick", max_examples=20, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+FRESH_SEEDS = random.Random()
+
+
+def pytest_runtest_setup(item):
+    FRESH_SEEDS.seed(item.name)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def repeatable():
+    """A job that is given no seed draws the same one in each run of its test."""
+    with pytest.MonkeyPatch.context() as patch:
+        source = SimpleNamespace(randbits=FRESH_SEEDS.getrandbits)
+        patch.setattr("eigenfold_plugin.generators.settings.secrets", source)
+        yield
 
 
 @pytest.fixture(scope="session")
